@@ -1,0 +1,1 @@
+"""Checked input in; terms, constraints and a numeric matrix out. Replayed at `predict`."""

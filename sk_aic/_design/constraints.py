@@ -1,0 +1,110 @@
+"""Turns the user's names into rules over terms, and refuses rules that nothing can meet."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from sk_aic._design.coding import Design, listing
+from sk_aic._design.terms import as_list, find
+from sk_aic._rules import DROPPED, KEPT, OPEN, Rules, allows, has_links, make_rules, propagate
+from sk_aic._types import Flags
+
+
+class TermFinder:
+    """A term goes by its name, by the name of a column in it, or by an index."""
+
+    def __init__(self, design: Design, input_names: list[str], by_column: bool) -> None:
+        """With `by_column`, an index counts the columns of X; otherwise it counts terms."""
+        self.design, self.input_names, self.by_column = design, input_names, by_column
+
+    def one(self, reference: Any, parameter: str) -> int:
+        design, is_name = self.design, isinstance(reference, str)
+        if design.coding["formula"] is not None and is_name:
+            for term, name in enumerate(design.term_names):  # b:a is a:b
+                if _factors(name) == _factors(reference):
+                    return term
+        elif (is_name and reference not in design.term_names and reference in self.input_names) or (
+            self.by_column and not is_name
+        ):
+            column = find(reference, self.input_names, parameter)
+            for term, inputs in enumerate(design.term_inputs):
+                if column in inputs:
+                    return term
+            raise ValueError(f"{parameter} names the offset {reference!r}, which is not a term.")
+        return find(reference, design.term_names, parameter, "term")
+
+    def many(self, references: Any, parameter: str) -> list[int]:
+        return sorted({self.one(reference, parameter) for reference in as_list(references)})
+
+
+def build_rules(selector: Any, finder: TermFinder) -> Rules:
+    design = finder.design
+    root = np.full(len(design.term_names), OPEN, dtype=np.int8)
+    root[finder.many(selector.always_include, "always_include")] = KEPT
+    needs = design.needs + [
+        (finder.one(term, "requires"), needed)
+        for term, others in (selector.requires or {}).items()
+        for needed in finder.many(others, "requires")
+    ]
+    capped = [(finder.many(terms, "exclusive"), 1) for terms in _as_sets(selector.exclusive)]
+    most = len(root) if selector.max_features is None else min(selector.max_features, len(root))
+    if selector.min_features > len(root):
+        raise ValueError(
+            f"min_features={selector.min_features}, but there are only {len(root)} terms."
+        )
+    rules = make_rules(
+        root, selector.min_features, most, [n for n in needs if n[0] != n[1]], capped
+    )
+    return settled(rules, "always_include, requires, exclusive, min_features and max_features")
+
+
+def drop_uninformative(rules: Rules, widths: np.ndarray, names: list[str]) -> Rules:
+    """A term with no column left adds nothing to any model."""
+    if widths.all():
+        return rules
+    if forced := [names[term] for term in np.flatnonzero((widths == 0) & (rules.root == KEPT))]:
+        raise ValueError(
+            f"always_include forces in {listing(forced)}, which is constant or adds nothing."
+        )
+    root = np.where(widths == 0, DROPPED, rules.root).astype(np.int8)
+    return settled(rules._replace(root=root), "min_features and the number of terms that vary")
+
+
+def settled(rules: Rules, culprits: str) -> Rules:
+    """The same rules, with every term that they force decided."""
+    root = rules.root.copy()
+    is_limited = rules.min_size > 0 or rules.max_size < len(root) or has_links(rules)
+    if is_limited and propagate(rules, root, rules.min_size, rules.max_size) < 0:
+        raise ValueError(f"No subset is allowed: {culprits} contradict each other.")
+    return rules._replace(root=root)
+
+
+def list_candidates(selector: Any, finder: TermFinder, rules: Rules) -> Flags | None:
+    """The hand-picked subsets, each with the terms of `always_include`."""
+    if selector.candidates is None:
+        return None
+    subsets = list(selector.candidates)
+    members = np.zeros((len(subsets), len(rules.root)), dtype=bool)
+    members[:, finder.many(selector.always_include, "always_include")] = True
+    for row, subset in zip(members, subsets, strict=True):
+        row[finder.many(subset, "candidates")] = True
+    if not subsets:
+        raise ValueError("candidates is empty. Pass [[]] for the intercept-only model.")
+    for row in np.flatnonzero(~allows(rules, members))[:1]:
+        raise ValueError(
+            f"candidates holds {subsets[row]!r}, which breaks requires, exclusive, a size limit "
+            "or the rule that an interaction needs its lower-order terms."
+        )
+    return np.unique(members, axis=0)
+
+
+def _as_sets(exclusive: Iterable[Any] | None) -> list[Any]:
+    """A flat list of names is one set."""
+    sets = as_list(exclusive)
+    is_flat = sets and all(isinstance(item, str) or not np.iterable(item) for item in sets)
+    return [sets] if is_flat else sets
+
+
+def _factors(name: str) -> list[str]:
+    return sorted(name.replace(" ", "").replace("`", "").split(":"))

@@ -1,0 +1,173 @@
+"""Reads X, whatever holds it, without copying it or changing it."""
+
+import datetime
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sk_aic._reduction import EPSILON, Rows
+from sk_aic._types import Floats, Ints
+
+_WHOLE_FRAME_CELLS = 2**20  # a numeric frame up to this size is quickest converted in one go
+
+
+class Labels(NamedTuple):
+    """A text or categorical column."""
+
+    codes: Ints  # into `values`; -1 where missing
+    values: list[Any]  # those that occur: in the categorical's own order, or else sorted
+    is_declared: bool  # whether its data type says that it is categorical
+
+
+class Table:
+    """The rows of an array, a sparse matrix or a data frame, or just those listed in `rows`."""
+
+    def __init__(self, X: Any) -> None:
+        self.frame = nw.from_native(X, eager_only=True) if is_frame(X) else None
+        self.matrix: Any = None
+        if self.frame is None:
+            self.matrix = X = _as_numeric(as_matrix(X))
+            self.n_rows, self.n_columns = self.matrix.shape
+            self.names = [f"x{j}" for j in range(self.n_columns)]
+        else:
+            self._read_frame(X)
+        self.checked = X
+        self.rows: Ints | None = None
+        self._columns: dict[int, Floats | Labels] = {}
+
+    def only(self, rows: Ints) -> "Table":
+        self.rows, self.n_rows, self._columns = rows, len(rows), {}
+        return self
+
+    def column(self, j: int) -> Any:
+        """A numeric array with NaN where a value is missing, or `Labels`."""
+        if j not in self._columns:
+            if self.matrix is not None:
+                self._columns[j] = self.numeric_rows([j]).read(slice(None))[:, 0]
+            else:
+                series = self.frame[:, j]
+                series = series if self.rows is None else series[self.rows]
+                self._columns[j] = _read_series(series, self.names[j])
+        return self._columns[j]
+
+    def numeric_rows(self, columns: Sequence[int]) -> Rows:
+        """Only for a table that has a `matrix`."""
+        matrix, rows = self.matrix, self.rows
+        is_all = len(columns) == self.n_columns
+
+        def read(span: slice) -> Any:
+            block = matrix[span if rows is None else rows[span]]
+            block = block if is_all else block[:, columns]
+            return block.toarray() if sparse.issparse(block) else block
+
+        return Rows(self.n_rows, read, np.full(len(columns), precision_of(matrix.dtype)))
+
+    def _read_frame(self, X: Any) -> None:
+        names, (self.n_rows, self.n_columns) = self.frame.columns, self.frame.shape
+        if self.n_rows == 0 or self.n_columns == 0:
+            raise ValueError(f"X is empty: it has the shape {self.frame.shape}.")
+        is_named = all(isinstance(name, str) for name in names)
+        self.names = list(names) if is_named else [f"x{j}" for j in range(self.n_columns)]
+        if self.n_rows * self.n_columns <= _WHOLE_FRAME_CELLS:
+            kinds = {str(dtype).lower() for dtype in set(X.dtypes)}
+            if kinds <= {"float64", "int64", "int32"} or kinds == {"float32"}:
+                values = np.asarray(X)
+                self.matrix = values if values.dtype.kind in "fi" else None
+
+
+def is_frame(X: Any) -> bool:
+    return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
+
+
+def precision_of(dtype: np.dtype) -> float:
+    return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, NaT or pandas' NA, which will not say whether it equals itself."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def select_columns(X: Any, columns: Ints) -> Any:
+    """The same kind of container, with the same data types."""
+    if is_frame(X):
+        return nw.from_native(X, eager_only=True)[:, columns.tolist()].to_native()
+    return X[:, columns]
+
+
+def as_matrix(X: Any) -> Any:
+    """A two-dimensional array of any data type, or a CSR matrix."""
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(float).filled(np.nan)
+    if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
+        return np.asarray(X)
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def _as_numeric(X: Any) -> Any:
+    if X.dtype.kind in "fiub":
+        return X
+    return np.column_stack([_as_numbers(column, f"x{j}") for j, column in enumerate(X.T)])
+
+
+def _as_numbers(values: np.ndarray, name: str) -> Floats:
+    if values.dtype.kind in "mM":
+        raise _date_error(name)
+    cleaned = [np.nan if is_missing(value) else value for value in values.tolist()]
+    for value in cleaned:
+        if isinstance(value, (str, bytes)):
+            raise ValueError(
+                f"Column {name!r} holds text, such as {value!r}, but an array must be all numbers. "
+                "Pass a data frame, in which a text column becomes one term."
+            )
+        if isinstance(value, (datetime.date, datetime.time, datetime.timedelta)):
+            raise _date_error(name)
+    try:
+        return np.array([float(value) for value in cleaned])
+    except TypeError as error:
+        raise TypeError(f"Column {name!r} holds neither numbers nor text: {error}") from None
+
+
+def _read_series(series: Any, name: str) -> Floats | Labels:
+    dtype = series.dtype
+    if dtype.is_temporal():
+        raise _date_error(name)
+    if dtype == nw.Enum:
+        return _as_labels(series.to_list(), list(dtype.categories), True)
+    if dtype == nw.Categorical:
+        is_ordered = series.implementation.is_pandas_like()  # polars keeps no order of its own
+        order = series.cat.get_categories().to_list() if is_ordered else None
+        return _as_labels(series.to_list(), order, True)
+    if dtype == nw.String:
+        return _as_labels(series.to_list(), None, False)
+    values = series.to_numpy()
+    if values.dtype.kind in "fiub":
+        return values
+    if values.ndim > 1 or values.dtype.kind == "c":
+        raise TypeError(f"Column {name!r} has the type {dtype}, which is neither numbers nor text.")
+    if any(isinstance(value, str) for value in values):
+        return _as_labels(values.tolist(), None, False)
+    return _as_numbers(values, name)
+
+
+def _as_labels(entries: list[Any], order: list[Any] | None, is_declared: bool) -> Labels:
+    codes = dict.fromkeys(entries, -1)
+    values = [value for value in codes if not is_missing(value)]
+    values = sorted(values, key=str) if order is None else [v for v in order if v in codes]
+    codes.update((value, code) for code, value in enumerate(values))
+    coded = np.fromiter(
+        map(codes.__getitem__, entries), dtype=np.int16 if len(values) < 2**15 else int
+    )
+    plain = [value if isinstance(value, (str, int, float)) else str(value) for value in values]
+    return Labels(coded, plain, is_declared)
+
+
+def _date_error(name: str) -> ValueError:
+    return ValueError(
+        f"Column {name!r} holds dates or times. Convert it to a number, such as days since a "
+        "start, or to a category, such as the month, or leave it out."
+    )

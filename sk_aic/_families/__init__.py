@@ -1,0 +1,1 @@
+"""Scorers: each fits and scores any subset of terms under one distribution."""

@@ -1,0 +1,276 @@
+"""The likelihoods outside least squares, evaluated for many models at once.
+
+`eta` has the shape models × linear predictors × rows. A loss is a deviance, or for the negative
+binomial −2 log L itself; either way, adding a term never raises it.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from sk_aic._families.special import log_rising_ratio, stirling_remainder
+from sk_aic._types import Floats
+
+
+class Point(NamedTuple):
+    """Half the loss has gradient `−residual` and Hessian `curvature` in eta, row by row."""
+
+    loss: Floats
+    residual: Floats
+    curvature: Floats  # models × pairs of linear predictors × rows
+    theta_step: Floats | float = 0.0  # Newton's step in log θ ...
+    theta_gain: Floats | float = 0.0  # ... and the fall in loss that it promises
+
+
+class Likelihood(ABC):
+    n_predictors = 1
+    n_nuisance = 0
+    saturated = 0.0  # the log-likelihood at a loss of zero
+
+    def __init__(self, y: Floats, weights: Floats) -> None:
+        self.y, self.weights = y, weights
+        self.is_weighted = bool((weights != 1).any())
+        self.noise = 1e-14 * weights.sum()  # rounding error of a loss
+
+    @abstractmethod
+    def evaluate(self, eta: Floats, log_theta: Floats) -> Point: ...
+
+    @abstractmethod
+    def start(self, offset: Floats) -> Floats:
+        """Intercepts that fit about as well as any."""
+
+    def shrinkage(self, eta: Floats) -> Floats | None:
+        """For one model, cells × linear predictors × rows: the share of a cell's fitted mass
+        that a unit move in eta takes away, to first order. None if there is no such form."""
+        return None
+
+    def information(self, eta: Floats, log_theta: Floats) -> Floats | None:
+        """The expected curvature, where it differs from the observed."""
+        return None
+
+    def tolerance(self, loss: Floats) -> Floats | float:
+        """A fit has converged when Newton's step promises less than this."""
+        return 1e-10 + self.noise / 100
+
+    def log_likelihood(self, loss: Floats) -> Floats:
+        return self.saturated - loss / 2
+
+    def loss_at(self, log_likelihood: Floats) -> Floats:
+        """The inverse of `log_likelihood`."""
+        return 2 * (self.saturated - log_likelihood)
+
+    def loss_scale(self, loss: float) -> float:
+        """The rise in −2 log L for each unit of loss."""
+        return 1.0
+
+    def _weighted(self, values: Floats) -> Floats:
+        if self.is_weighted:
+            values *= self.weights
+        return values
+
+
+class Binomial(Likelihood):
+    def __init__(self, y: Floats, weights: Floats) -> None:
+        super().__init__(y, weights)
+        # Each row is written from its rarer side, so that a sure prediction cancels nothing.
+        self.sign, self.rarer = np.where(y > 0.5, -1.0, 1.0), np.minimum(y, 1 - y)
+        self.has_proportions = bool(self.rarer.any())
+        self.entropy = 0.0
+        if self.has_proportions:
+            self.entropy = -weights @ (xlogy(y, y) + xlogy(1 - y, 1 - y))
+            ways = gammaln(weights + 1) - gammaln(weights * y + 1) - gammaln(weights * (1 - y) + 1)
+            self.saturated = ways.sum() - self.entropy
+
+    def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
+        z = eta * self.sign
+        odds = np.minimum(z, 500.0)
+        np.exp(odds, out=odds)
+        total = odds + 1
+        softplus = np.log(total)
+        loss = np.maximum(softplus, z, out=softplus)[:, 0] @ self.weights
+        miss = np.divide(odds, total, out=odds)
+        curvature = np.divide(miss, total, out=total)
+        if self.has_proportions:
+            loss -= z[:, 0] @ (self.weights * self.rarer) + self.entropy
+            miss -= self.rarer
+        miss *= -self.sign * self.weights
+        return Point(2 * loss, miss, self._weighted(curvature))
+
+    def start(self, offset: Floats) -> Floats:
+        mean = np.average(self.y, weights=self.weights)
+        return np.array([np.log(mean / (1 - mean)) - np.average(offset, weights=self.weights)])
+
+    def shrinkage(self, eta: Floats) -> Floats:
+        mean = 0.5 + 0.5 * np.tanh(eta / 2)
+        return np.array([mean - 1, mean])
+
+
+class Multinomial(Likelihood):
+    """`y` holds class numbers. Class 0 is the reference, with a linear predictor of zero."""
+
+    def __init__(self, y: Floats, weights: Floats) -> None:
+        super().__init__(y, weights)
+        self.n_predictors = int(y.max())
+        self.indicators = (y == np.arange(self.n_predictors + 1)[:, None]).astype(float)
+
+    def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
+        log_shares = log_softmax(eta)
+        loss = -2 * (log_shares * self.indicators).sum(axis=1) @ self.weights
+        shares = np.exp(log_shares[:, 1:])
+        curvature = -shares[:, :, None] * shares[:, None]
+        curvature = curvature.reshape(len(eta), -1, eta.shape[2])
+        curvature[:, :: self.n_predictors + 1] += shares
+        return Point(loss, self._weighted(self.indicators[1:] - shares), self._weighted(curvature))
+
+    def start(self, offset: Floats) -> Floats:
+        log_counts = np.log(self.indicators @ self.weights)
+        return log_counts[1:] - log_counts[0]
+
+    def shrinkage(self, eta: Floats) -> Floats:
+        shares = np.exp(log_softmax(eta[None])[0, 1:])
+        return shares - np.eye(self.n_predictors + 1)[:, 1:, None]
+
+
+class Poisson(Likelihood):
+    def __init__(self, y: Floats, weights: Floats) -> None:
+        super().__init__(y, weights)
+        self.log_y = np.log(np.where(y > 0, y, 1.0))
+        self.saturated = weights @ (y * self.log_y - y - gammaln(y + 1))
+        self.noise += 1e-15 * weights @ (y * (1 + self.log_y))
+
+    def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
+        mean = np.exp(eta)
+        residual = self.y - mean
+        loss = 2 * (self.y * (self.log_y - eta) - residual)[:, 0] @ self.weights
+        return Point(loss, self._weighted(residual), self._weighted(mean))
+
+    def start(self, offset: Floats) -> Floats:
+        exposure = self.weights @ np.exp(offset - offset.max())
+        return np.array([np.log(self.weights @ self.y / exposure) - offset.max()])
+
+    def shrinkage(self, eta: Floats) -> Floats | None:
+        return -np.ones_like(eta)[None]
+
+
+class NegativeBinomial(Poisson):
+    """The variance is `μ + μ² / θ`."""
+
+    n_nuisance = 1
+
+    def __init__(self, y: Floats, weights: Floats) -> None:
+        super().__init__(y, weights)
+        self.values, which = np.unique(y, return_inverse=True)
+        self.counts = np.bincount(which, weights)
+        self.weighted_y = weights * y
+        self.constant = self.counts @ gammaln(self.values + 1)
+        self.saturated = 0.0
+
+    def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
+        theta = np.exp(log_theta)
+        ratio = np.exp(eta[:, 0] - log_theta[:, None])
+        growth = np.log1p(ratio)
+        rest = 1 / (1 + ratio)
+        share = np.multiply(ratio, rest, out=ratio)
+        pull = (self.y + theta[:, None]) * share
+        curvature = pull * rest
+        rising = [part @ self.counts for part in log_rising_ratio(self.values, theta[:, None])]
+        spent = theta * (growth @ self.weights)
+        fit = rising[0] + (eta[:, 0] - growth) @ self.weighted_y - spent - self.constant
+        slope = rising[1] - spent + pull @ self.weights
+        bend = rising[2] - spent + 2 * theta * (share @ self.weights) - curvature @ self.weights
+        step = slope / np.maximum(-bend, np.abs(slope) / 1.5 + 1e-300)
+        # Towards the Poisson limit, Newton's steps would stay at 1 all the way.
+        step = np.where((step > 0.8) & (theta > 30 * self.values[-1]), 5.0, step)
+        residual, curvature = self._weighted(self.y - pull), self._weighted(curvature)
+        return Point(-2 * fit, residual[:, None], curvature[:, None], step, slope * step)
+
+    def shrinkage(self, eta: Floats) -> None:
+        return None  # a bound at one θ does not hold at another
+
+    def information(self, eta: Floats, log_theta: Floats) -> Floats:
+        return self._weighted(1 / (np.exp(-eta) + np.exp(-log_theta)[:, None, None]))
+
+    def deviance(self, eta: Floats, log_theta: Floats) -> Floats:
+        """Against the saturated model at the same θ."""
+        theta, gap = np.exp(np.minimum(log_theta, 50))[:, None], self.y - np.exp(eta[:, 0])
+        spread = (self.y + theta) * np.log1p(gap / (self.y - gap + theta))
+        return 2 * (self.y * (self.log_y - eta[:, 0]) - spread) @ self.weights
+
+
+class Gamma(Likelihood):
+    """The deviance does not involve the shape, and alone decides its maximum likelihood."""
+
+    n_nuisance = 1
+
+    def __init__(self, y: Floats, weights: Floats, precision: bool) -> None:
+        super().__init__(y, weights)
+        self.log_y = np.log(y)
+        # A precision weight multiplies its row's shape; a frequency weight repeats the row.
+        self.multiples, self.counts = np.ones(1), weights.sum(keepdims=True)
+        if precision:
+            self.multiples, self.counts = np.unique(weights, return_counts=True)
+        self.constant = self.log_y.sum() if precision else weights @ self.log_y
+        self.floor = weights.sum() * 1e-24  # a smaller deviance is an exact fit
+        self.noise = self.floor
+
+    def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
+        gap = self.log_y - eta
+        residual = np.expm1(gap)
+        loss = 2 * (residual - gap)[:, 0] @ self.weights
+        curvature = self._weighted(np.exp(gap))
+        return Point(loss, self._weighted(residual), curvature)
+
+    def start(self, offset: Floats) -> Floats:
+        gap = self.log_y - offset
+        return np.log([np.average(np.exp(gap - gap.max()), weights=self.weights)]) + gap.max()
+
+    def shrinkage(self, eta: Floats) -> Floats:
+        return np.ones_like(eta)[None]
+
+    def information(self, eta: Floats, log_theta: Floats) -> Floats:
+        return np.broadcast_to(self.weights, eta.shape)
+
+    def tolerance(self, loss: Floats) -> Floats:
+        return loss * (1e-10 / self.counts.sum() + 1e-16) + self.floor / 100
+
+    def shape(self, loss: Floats) -> Floats:
+        """Newton's method, from a start below the root of a convex, falling score."""
+        n = self.counts.sum()
+        shape = n / loss
+        for _ in range(7):
+            _, slope, bend = stirling_remainder(shape[:, None] * self.multiples)
+            score = 0.5 * n / shape - slope @ (self.counts * self.multiples) - loss / 2
+            shape = shape + score / (0.5 * n / shape**2 + bend @ (self.counts * self.multiples**2))
+        return shape
+
+    def log_likelihood(self, loss: Floats) -> Floats:
+        return self._profile(np.maximum(loss, self.floor))[0]
+
+    def loss_at(self, log_likelihood: Floats) -> Floats:
+        """Newton's method in log loss, in which the profile is concave and nearly straight."""
+        loss = np.full(len(log_likelihood), float(self.weights.sum()))
+        for _ in range(50):
+            reached, shape = self._profile(loss)
+            step = 2 * (reached - log_likelihood) / (shape * loss)
+            loss, before = np.clip(loss * np.exp(np.minimum(step, 50)), 1e-60, 1e60), loss
+            if (np.abs(loss - before) <= 1e-13 * loss).all():
+                break
+        return np.where(loss < self.floor, -np.inf, loss)
+
+    def loss_scale(self, loss: float) -> float:
+        return float(self.shape(np.array([max(loss, self.floor)]))[0])
+
+    def _profile(self, loss: Floats) -> tuple[Floats, Floats]:
+        shape = self.shape(loss)
+        shapes = shape[:, None] * self.multiples
+        per_row = 0.5 * np.log(shapes / (2 * np.pi)) - stirling_remainder(shapes)[0]
+        return per_row @ self.counts - shape * loss / 2 - self.constant, shape
+
+
+def log_softmax(eta: Floats) -> Floats:
+    """Log-probabilities of all classes along axis 1, from the linear predictors of all but one."""
+    logits = np.concatenate([np.zeros_like(eta[:, :1]), eta], axis=1)
+    logits -= logits.max(axis=1, keepdims=True)
+    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))

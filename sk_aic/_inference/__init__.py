@@ -1,0 +1,1 @@
+"""Akaike weights, importance and averages, always over all candidates."""

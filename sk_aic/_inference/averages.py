@@ -1,0 +1,48 @@
+"""Joins the families' sums into weights, importance and averaged coefficients."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sk_aic._families.scorer import Scorer
+from sk_aic._inference.sums import full_average, log_sum_exp, merge
+from sk_aic._inference.weights import Weighed
+from sk_aic._types import Floats
+
+
+class Averages(NamedTuple):
+    log_total: float  # log Σ exp(−score / 2) over all candidates of all families
+    importance: Floats
+    importance_error: Floats
+    weight_error: float
+    is_exact: bool
+    full: tuple[Floats, Floats]  # mean and variance, laid out as in `Estimates`
+    conditional: tuple[Floats, Floats]
+
+
+def combine(scorers: list[Scorer], weighed: list[Any], selected: Scorer) -> Averages:
+    """Coefficients are averaged over the families that share the selected model's link."""
+    pairs = [(scorer, part) for scorer, part in zip(scorers, weighed, strict=True) if part]
+    parts: list[Weighed] = [part for _, part in pairs]
+    log_weights = np.array([part.sums.log_weight for part in parts])
+    log_total = log_sum_exp(log_weights)
+    shares = np.exp(log_weights - log_total)
+    present = np.array([part.sums.present for part in parts])
+    importance = np.minimum(shares @ present, 1.0)
+    variance = sum(
+        share**2 * (part.importance_error**2 + (part.weight_error * (own - importance)) ** 2)
+        for share, part, own in zip(shares, parts, present, strict=True)
+    )
+    weight_error = float(np.linalg.norm(shares * [part.weight_error for part in parts]))
+    is_identity = selected.family == "gaussian"
+    alike = [part.sums for scorer, part in pairs if (scorer.family == "gaussian") == is_identity]
+    sums = merge(selected.geometry, alike)
+    return Averages(
+        log_total,
+        importance,
+        np.sqrt(variance),
+        weight_error,
+        all(part.is_exact for part in parts),
+        full_average(sums, selected.geometry),
+        (sums.mean, sums.variance),
+    )

@@ -1,0 +1,136 @@
+"""Exact least-squares sums over every subset, at a few operations per model.
+
+Going back up the sweep, each batch holds `M = Σ w (v vᵀ + σ² (XᵀX)⁻¹)` over the models below it,
+where `v` is the coefficients of the columns that were still undecided there, followed by −1. A
+column's coefficient is linear in the later ones, so one row extends `M` by one column. No
+model's own coefficients are ever formed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from sk_aic._control import Control
+from sk_aic._families.gaussian import LeastSquares
+from sk_aic._inference.sums import Sums, by_coefficient
+from sk_aic._rules import KEPT, OPEN, Rules
+from sk_aic._search.sweep import Path, Step, Sweep
+from sk_aic._types import Flags, Floats
+
+
+class Moments(NamedTuple):
+    matrix: Floats  # M; its last diagonal entry is Σ w
+    noise: Floats  # Σ w σ²
+
+
+def force_certain_terms(scorer: LeastSquares, rules: Rules, best: float) -> Rules:
+    """Keep each term whose absence leaves less than 1e-20 of the weight in all."""
+    geometry = scorer.geometry
+    if not geometry.condition < 1e10:
+        return rules
+    size = geometry.n_columns
+    inverse = solve_triangular(geometry.factor[:size, :size], np.eye(size))
+    rises = (inverse @ geometry.factor[:size, -1]) ** 2 / (inverse**2).sum(axis=1)
+    scores = scorer.n * np.log(scorer.least_loss + rises) + scorer.offsets.min()
+    log_share = (best - scores) / 2 + np.log(2) * np.count_nonzero(rules.root == OPEN)
+    root = rules.root.copy()
+    root[geometry.owner[log_share < np.log(1e-20)]] = KEPT
+    return rules._replace(root=np.where(rules.root == OPEN, root, rules.root))
+
+
+class SummingSweep(Sweep):
+    def __init__(
+        self, scorer: LeastSquares, rules: Rules, control: Control, best: Flags, score: float
+    ) -> None:
+        """`best` is a subset that scores `score`, and no other scores much lower."""
+        super().__init__(scorer, rules, control)
+        self.score, self.count = score, 0
+        self.log_priors = (score - scorer.offsets) / 2
+        self.inverse_df = 1 / np.maximum(scorer.residual_df, 1)
+        self.present, self.absent = np.zeros((2, len(rules.root)))
+        # Moments are taken about the best model where a variance could vanish in rounding.
+        self.origin = np.zeros(scorer.geometry.n_columns)
+        if not self.by_gram:
+            self.origin = scorer.estimate(best[None])[1].coef[0, 0, 1:] / scorer.geometry.scale[-1]
+
+    def sums(self) -> Sums:
+        moments = self.run()
+        total = moments.matrix[-1, -1, 0]
+        present, absent = self.present / total, self.absent / total
+        absent[present + absent == 0] = 1.0  # the terms that the rules drop
+        mean, variance = self._conditional(moments, present, absent)
+        return Sums(np.log(total) - self.score / 2, present, absent, mean[None], variance[None])
+
+    def leaves(self, losses: Floats, path: Path, allowed: Flags | None) -> Moments:
+        scorer = self.scorer
+        weights = np.log(losses if self.by_gram else np.maximum(losses, scorer.floor))
+        weights *= -scorer.n / 2
+        weights += self.log_priors[path.rank :].take(path.ranks, mode="clip")
+        if allowed is not None:
+            weights[~allowed] = -np.inf
+        is_mixed = allowed is not None or scorer.penalty[-1] == np.inf
+        self.count += np.count_nonzero(weights > -np.inf) if is_mixed else len(weights)
+        np.exp(weights, out=weights)
+        noise = self.inverse_df[path.rank :].take(path.ranks, mode="clip")
+        noise *= losses if self.by_gram else losses * (losses > scorer.floor)
+        noise *= weights
+        return Moments(weights[None, None], noise)
+
+    def halves(self, result: Moments) -> tuple[Moments, Moments]:
+        half = len(result.noise) // 2
+        first = Moments(result.matrix[:, :, :half], result.noise[:half])
+        return first, Moments(result.matrix[:, :, half:], result.noise[half:])
+
+    def join(
+        self, level: int, steps: list[Step], kept: Moments, dropped: Moments | None
+    ) -> Moments:
+        width, size = len(steps), len(steps) + len(kept.matrix)
+        origin = None if self.by_gram else self.origin[self.columns[len(self.columns) + 1 - size :]]
+        matrix = np.empty((size, size, len(kept.noise)))
+        matrix[width:, width:] = kept.matrix
+        for j in reversed(range(width)):
+            loadings, inverse_pivot = steps[j]
+            if origin is not None:
+                loadings[-1] -= origin[j] + origin[j + 1 :] @ loadings[:-1]
+            _extend(matrix[j:, j:], loadings, kept.noise * inverse_pivot)
+        self.present[self.terms[level]] += kept.matrix[-1, -1].sum()
+        if dropped is None:
+            return Moments(matrix, kept.noise)
+        self.absent[self.terms[level]] += dropped.matrix[-1, -1].sum()
+        matrix[width:, width:] += dropped.matrix
+        if origin is not None and origin[:width].any():  # a dropped column sits at −origin
+            cross = origin[:width, None, None] * dropped.matrix[-1]
+            matrix[:width, width:] += cross
+            matrix[width:, :width] += cross.swapaxes(0, 1)
+            matrix[:width, :width] += origin[:width, None, None] * cross[:, -1]
+        return Moments(matrix, kept.noise + dropped.noise)
+
+    def _conditional(
+        self, moments: Moments, present: Floats, absent: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each coefficient's mean and variance over the models that hold its term."""
+        scorer, geometry = self.scorer, self.scorer.geometry
+        total = moments.matrix[-1, -1, 0]
+        matrix, form = moments.matrix[:, :, 0] / total, -scorer.intercept_form()
+        origin = np.append(form @ self.origin, self.origin)
+        first, second = np.zeros((2, len(origin)))
+        places, form = np.array(self.columns, dtype=int) + 1, form[self.columns]
+        first[places], second[places] = -matrix[:-1, -1], matrix.diagonal()[:-1]
+        first[0], second[0] = form @ first[places], form @ matrix[:-1, :-1] @ form
+        second[0] += scorer.setting.intercept * moments.noise[0] / total / scorer.total_weight
+        inside = np.maximum(by_coefficient(present, geometry, 1.0), 1e-300)
+        outside = by_coefficient(absent, geometry, 0.0)
+        shift = (first + outside * origin) / inside
+        variance = np.maximum((second - outside * origin**2) / inside - shift**2, 0.0)
+        mean = (origin + shift) * geometry.scale[-1]
+        mean[0] += geometry.centre[-1]
+        return mean, variance * geometry.scale[-1] ** 2
+
+
+def _extend(matrix: Floats, loadings: Floats, own_variance: Floats) -> None:
+    """Fill the first row and column, for a coefficient equal to `−loadings · v`."""
+    row = np.einsum("ijb,jb->ib", matrix[1:, 1:], loadings)
+    np.add(np.einsum("ib,ib->b", row, loadings), own_variance, out=matrix[0, 0])
+    np.negative(row, out=matrix[0, 1:])
+    matrix[1:, 0] = matrix[0, 1:]

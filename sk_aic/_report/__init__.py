@@ -1,0 +1,1 @@
+"""What a fitted selector shows: tables, a summary and plots."""

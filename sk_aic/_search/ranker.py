@@ -1,0 +1,88 @@
+"""Fills a ranking by the quickest exact method: a sweep, a plain listing, or the tree."""
+
+from typing import Any
+
+import numpy as np
+
+from sk_aic._control import Control, OutOfTime
+from sk_aic._families.gaussian import LeastSquares
+from sk_aic._families.glm import GeneralisedLinear
+from sk_aic._families.scorer import Scorer
+from sk_aic._models import Ranking, concatenate
+from sk_aic._rules import Rules
+from sk_aic._search.equivalents import add_equivalents, find_circuits, firsts_only
+from sk_aic._search.space import Space
+from sk_aic._search.sweep import RankingSweep
+
+MOST_SWEPT_TERMS = 13  # up to here a sweep is as quick as the tree, and needs no compiler
+MOST_LISTING_SECONDS = 0.5  # the same, for the other families
+
+
+def rank_subsets(
+    scorer: Scorer, space: Space, ranking: Ranking, control: Control, tol: float, fit_all: bool
+) -> float:
+    """Returns a bound on every wanted model left unseen: infinite if there is none.
+
+    `fit_all` says that every subset will be fitted anyway, for its weight.
+    """
+    wants_all = ranking.n_models >= space.size and ranking.max_delta == np.inf
+    try:
+        if isinstance(scorer, LeastSquares) and space.listed is None:
+            if space.n_free <= (22 if wants_all else MOST_SWEPT_TERMS):
+                RankingSweep(scorer, space.rules, control).fill(ranking)
+                return np.inf
+            if not wants_all:
+                return _search_tree(scorer, space.rules, ranking, control, tol)
+        if isinstance(scorer, GeneralisedLinear) and space.listed is None:
+            if not (fit_all or wants_all or _listing_is_quicker(scorer, space)):
+                return _search_tree(scorer, space.rules, ranking, control, tol)
+        _fit_each(scorer, space, ranking, control)
+    except OutOfTime:
+        return scorer.lowest_score()
+    return np.inf
+
+
+def make_tree(scorer: Any, rules: Rules, max_k: float = np.inf) -> Any:
+    """Imports the kernels late, and only those of this family."""
+    penalty = np.where(scorer.k <= max_k, scorer.penalty, np.inf)
+    if isinstance(scorer, LeastSquares):
+        from sk_aic._search.least_squares_tree import LeastSquaresTree
+
+        return LeastSquaresTree(scorer, rules, penalty)
+    from sk_aic._search.glm_tree import GlmTree
+
+    return GlmTree(scorer, rules, penalty)
+
+
+def _listing_is_quicker(scorer: GeneralisedLinear, space: Space) -> bool:
+    has_no_bound = scorer.geometry.n_columns >= scorer.n_rows / 2
+    return space.size * scorer.seconds_per_model <= (60 if has_no_bound else MOST_LISTING_SECONDS)
+
+
+def _search_tree(
+    scorer: Scorer, rules: Rules, ranking: Ranking, control: Control, tol: float
+) -> float:
+    with control.paused():
+        from sk_aic._search.rounds import Search
+
+    circuits = find_circuits(scorer.geometry, rules)
+    tree = make_tree(scorer, firsts_only(rules, circuits), ranking.max_k)
+    bound = Search(tree, ranking, control, tol).run()
+    add_equivalents(scorer, rules, circuits, ranking)
+    return bound
+
+
+def _fit_each(scorer: Scorer, space: Space, ranking: Ranking, control: Control) -> None:
+    """A long table is merged only as often as it doubles."""
+    pending, n_pending, n_done = [], 0, 0
+    try:
+        for members in space.chunks(scorer.seconds_per_model, control):
+            pending.append(scorer.fit(members))
+            n_pending, n_done = n_pending + len(members), n_done + len(members)
+            if ranking.models is None or n_pending >= len(ranking.models.k):
+                ranking.add(concatenate(pending))
+                pending, n_pending = [], 0
+            control.report(scorer.family, n_done / space.size, ranking.best, np.nan)
+    finally:
+        if pending:
+            ranking.add(concatenate(pending))
