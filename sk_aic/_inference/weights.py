@@ -1,6 +1,6 @@
 """Chooses how one family's sums are computed, and computes them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
