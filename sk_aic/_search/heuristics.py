@@ -14,7 +14,7 @@ _MOST_NEIGHBOURS = 256
 
 
 def compile_heuristics(quadratic: Quadratic, rules: Rules) -> None:
-    if not descend_from.signatures:
+    if not descend_from.overloads:
         _descend(quadratic, rules, np.empty((0, 1), np.int8), np.empty((0, 2), np.int64))
 
 

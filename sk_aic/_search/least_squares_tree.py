@@ -46,7 +46,7 @@ class LeastSquaresTree:
         return self.quadratic
 
     def compile(self) -> None:
-        if not least_squares.explore.signatures:
+        if not least_squares.explore.overloads:
             self.advance(self.workspace(), idle_walk(self.rules), 0.0)
 
     def workspace(self) -> Workspace:

@@ -1,0 +1,42 @@
+"""Prints the timings as Markdown tables. A peer that is not installed is skipped."""
+
+import argparse
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks import breadth, inference, scale, search
+from benchmarks.datasets import Recipe, simulate
+from sk_aic import AICSubsetSelector
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        *(search.gaussian, search.top_ten, search.per_size, search.leaps, search.families),
+        *(search.hard, search.interactions, search.small, search.first_fit),
+        *(inference.full_table, inference.sums, scale.tall, scale.wide, scale.unprovable),
+        breadth.breadth,
+    )
+}
+
+
+def warm_up():
+    """Compile or load every kernel, so that no timing includes that."""
+    for family in ("gaussian", "binomial"):
+        X, y = simulate(Recipe(300, 40, 0, 5, 4, family), 0)
+        AICSubsetSelector(family=family, compute_weights=family == "gaussian").fit(X, y)
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 101, 102])
+    parser.add_argument("--patience", type=float, default=120, help="seconds that a peer gets")
+    options = parser.parse_args()
+    with threadpool_limits(1):
+        warm_up()
+        for name in options.only:
+            SECTIONS[name](options)
+
+
+if __name__ == "__main__":
+    main()

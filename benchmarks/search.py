@@ -1,0 +1,116 @@
+"""The proved search, beside the other exact solvers."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+from sklearn.linear_model import LinearRegression
+
+from benchmarks.datasets import SIMULATED, Recipe, load, simulate
+from benchmarks.peers import PEERS, describe
+from benchmarks.timing import (
+    best_time,
+    duration,
+    print_header,
+    print_ratios,
+    print_row,
+    proof,
+    time_fit,
+    times,
+)
+
+GAUSSIAN = (
+    *("digits_61", "diabetes_48", "diabetes_56", "few_rows_50", "noise_50", "ar05_60"),
+    *("ar09_60", "factors_50", "half_true_100", "half_true_140"),
+)
+HARD = ("diabetes_64", "noise_160", "long_300", "half_true_200", "ar05_120")
+OTHER_FAMILIES = ("logistic_30", "logistic_40", "logistic_tall_20", "poisson_30", "poisson_40")
+
+FIRST_FIT = """
+import time, numpy as np, sk_aic
+X = np.random.default_rng(0).standard_normal((200, {} + 1))
+start = time.perf_counter()
+sk_aic.AICSubsetSelector().fit(X[:, 1:], X[:, 0])
+print(time.perf_counter() - start)
+"""
+
+
+def race(names, peers, options, **parameters):
+    """A table per seed. The summary is of the ratios to the first peer."""
+    ratios = {}  # real data has no seed, so its ratios carry over
+    for seed in options.seeds:
+        print_header(f"Seed {seed}, {parameters}", "problem", "sk-aic", *peers)
+        for name in (name for name in names if name in SIMULATED or name not in ratios):
+            X, y, family = load(name, seed)
+            seconds, selector = time_fit(X, y, family=family, **parameters)
+            results = [PEERS[peer](X, y, family, options.patience) for peer in peers]
+            cells = [describe(result, seconds, selector.aic_) for result in results]
+            print_row(name, f"{duration(seconds)}, {proof(selector)}", *cells)
+            if results[0]:
+                ratios[name] = results[0].seconds / seconds
+        print_ratios(seed, list(ratios.values()))
+
+
+def gaussian(options):
+    race(GAUSSIAN, ["lmSelect", "abess"], options, n_models=1)
+
+
+def top_ten(options):
+    race(GAUSSIAN, ["lmSelect, nbest=10"], options, n_models=10)
+
+
+def per_size(options):
+    names = ("cancer_30", "diabetes_40", "few_rows_50", "factors_50", "noise_50")
+    race(names, ["lmSubsets"], options, per_size=True, n_models=1)
+
+
+def leaps(options):
+    race(("cancer_30", "diabetes_40"), ["leaps", "lmSelect"], options, n_models=1)
+
+
+def families(options):
+    race(OTHER_FAMILIES, ["BranchGLM"], options, n_models=1)
+
+
+def hard(options):
+    print_header("Too hard for peers, n_models=1", "problem", "seed", "one thread", "n_jobs=2")
+    for name in (*HARD, "logistic_60"):
+        for seed in options.seeds[: None if name in SIMULATED else 1]:
+            X, y, family = load(name, seed)
+            one, first = time_fit(X, y, family=family, n_models=1)
+            two, second = time_fit(X, y, family=family, n_models=1, n_jobs=2)
+            parallel = f"{duration(two)} ({times(one / two)}), {proof(second)}"
+            print_row(name, seed, f"{duration(one)}, {proof(first)}", parallel)
+
+
+def interactions(options):
+    print_header("12 main effects and all 66 pairs, 500 rows", "seed", "defaults")
+    formula = "({})**2".format(" + ".join(f"x{column}" for column in range(12)))
+    for seed in options.seeds:
+        X, y = simulate(Recipe(500, 12, 0.5, 5, 2), seed)
+        y += 0.3 * (X[:, 0] * X[:, 1] + X[:, 2] * X[:, 7] - X[:, 4] * X[:, 9])
+        seconds, selector = time_fit(X, y, formula=formula)
+        print_row(seed, f"{duration(seconds)}, {proof(selector)}")
+
+
+def small(options):
+    columns = ("defaults", "compute_weights=False", "LinearRegression().fit", "mlxtend")
+    print_header("small_12", "seed", *columns)
+    for seed in options.seeds:
+        X, y, family = load("small_12", seed)
+        seconds, selector = time_fit(X, y)
+        unweighed, _ = time_fit(X, y, compute_weights=False)
+        plain, _ = best_time(lambda X=X, y=y: LinearRegression().fit(X, y))
+        peer = describe(PEERS["mlxtend"](X, y, family, options.patience), seconds, selector.aic_)
+        print_row(seed, *map(duration, (seconds, unweighed, plain)), peer)
+
+
+def first_fit(options):
+    print_header("The first fit of a process", "columns", "new install", "later")
+    for n_columns in (12, 40):
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-c", FIRST_FIT.format(n_columns)]
+            environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+            outputs = [subprocess.check_output(command, env=environment) for _ in range(2)]
+        print_row(n_columns, *(duration(float(output)) for output in outputs))
