@@ -6,7 +6,7 @@ column's coefficient is linear in the later ones, so one row extends `M` by one 
 model's own coefficients are ever formed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -62,17 +62,19 @@ class SummingSweep(Sweep):
         mean, variance = self._conditional(moments, present, absent)
         return Sums(np.log(total) - self.score / 2, present, absent, mean[None], variance[None])
 
-    def leaves(self, losses: Floats, path: Path, allowed: Flags | None) -> Moments:
-        scorer = self.scorer
+    def leaves(self, batch: Any, path: Path) -> Moments:
+        scorer, losses, ranks = self.scorer, batch.losses(), batch.ranks(path.n_columns())
         weights = np.log(losses if self.by_gram else np.maximum(losses, scorer.floor))
         weights *= -scorer.n / 2
-        weights += self.log_priors[path.rank :].take(path.ranks, mode="clip")
-        if allowed is not None:
+        weights += self.log_priors.take(ranks)
+        if self.allows_all:
+            self.count += len(weights)
+        else:
+            allowed = self.allowed(path.codes(), ranks)
+            self.count += np.count_nonzero(allowed)
             weights[~allowed] = -np.inf
-        is_mixed = allowed is not None or scorer.penalty[-1] == np.inf
-        self.count += np.count_nonzero(weights > -np.inf) if is_mixed else len(weights)
         np.exp(weights, out=weights)
-        noise = self.inverse_df[path.rank :].take(path.ranks, mode="clip")
+        noise = self.inverse_df.take(ranks)
         noise *= losses if self.by_gram else losses * (losses > scorer.floor)
         noise *= weights
         return Moments(weights[None, None], noise)

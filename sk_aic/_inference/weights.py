@@ -11,6 +11,7 @@ from sk_aic._families.scorer import Scorer
 from sk_aic._inference.sums import Sums, full_average, merge, sum_models
 from sk_aic._inference.swept import SummingSweep, force_certain_terms
 from sk_aic._models import Estimates, Models, concatenate
+from sk_aic._rules import OPEN
 from sk_aic._search.space import Space
 from sk_aic._types import Floats
 
@@ -21,6 +22,7 @@ AUTO_SECONDS, MOST_SECONDS = 0.5, 40.0  # estimated, for fitting every subset in
 SAMPLING_SECONDS = 10.0  # held back from `max_time` in case sampling is needed
 
 _SECONDS_PER_SWEPT_MODEL = 2e-8
+_FEW_TERMS = 15  # up to here a sweep is too short to be worth compiling
 
 
 class Weighed(NamedTuple):
@@ -84,9 +86,14 @@ def weigh(
 def _by_sweep(scorer: Scorer, space: Space, leader: Models, control: Control) -> Weighed:
     assert isinstance(scorer, LeastSquares)
     rules, score = space.rules, float(leader.score[0])
-    if space.n_free > 13:
+    if space.n_free > _FEW_TERMS:
         rules = force_certain_terms(scorer, rules, score)
-    sweep = SummingSweep(scorer, rules, control, leader.members[0], score)
+    kind = SummingSweep
+    if np.count_nonzero(rules.root == OPEN) > _FEW_TERMS:
+        with control.paused():
+            from sk_aic._inference.compiled_sweep import CompiledSweep
+        kind = CompiledSweep
+    sweep = kind(scorer, rules, control, leader.members[0], score)
     sums = sweep.sums()
     mean, variance = full_average(sums, scorer.geometry)
     estimates = Estimates(mean[None], variance[None], np.zeros(1))

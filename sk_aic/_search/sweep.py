@@ -5,6 +5,7 @@ one; after that they are visited in turn, so memory does not grow with the numbe
 """
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from sk_aic._rules import KEPT, OPEN, Rules, has_links, links_hold
 from sk_aic._types import Flags, Floats, Ints
 
 _BATCH_CELLS = 2**16
-_BATCH_MODELS = 2**13
+_MOST_JOINED = 13  # terms that vary within a batch
+_LONG_SWEEP = 16  # past this many terms, errors near 1e-6 in a score buy many times the speed
 
 
 class Step(NamedTuple):
@@ -35,16 +37,23 @@ class GramBatch(NamedTuple):
     def drop(self, width: int) -> "GramBatch":
         return GramBatch(self.matrix[width:, width:])
 
-    def keep(self, tolerance: float) -> tuple["GramBatch", Step, Any]:
-        """Project out the first column. Also returns what that adds to the rank."""
-        row, inverse = self.matrix[0, 1:], 1.0 / self.matrix[0, 0]
+    def keep(self, tolerance: float) -> tuple["GramBatch", Step]:
+        """Project out the first column."""
+        whole = self.matrix
+        row, inverse = whole[0, 1:], np.reciprocal(whole[0, 0])
         loadings = row * inverse
         matrix = row[:, None] * loadings
-        np.subtract(self.matrix[1:, 1:], matrix, out=matrix)
-        return GramBatch(matrix), Step(loadings, inverse), 1
+        np.subtract(whole[1:, 1:], matrix, matrix)
+        return GramBatch(matrix), Step(loadings, inverse)
+
+    def joined(self, other: "GramBatch") -> "GramBatch":
+        return GramBatch(np.concatenate((self.matrix, other.matrix), 2))
 
     def losses(self) -> Floats:
         return self.matrix[0, 0]
+
+    def ranks(self, n_columns: Ints) -> Ints:
+        return n_columns
 
 
 class ResidualBatch(NamedTuple):
@@ -52,11 +61,12 @@ class ResidualBatch(NamedTuple):
 
     matrix: Floats  # columns × rows × models
     noise: Floats  # the largest tolerance among the kept columns
+    n_independent: Ints  # of the kept columns
 
     def drop(self, width: int) -> "ResidualBatch":
-        return ResidualBatch(self.matrix[width:], self.noise)
+        return ResidualBatch(self.matrix[width:], self.noise, self.n_independent)
 
-    def keep(self, tolerance: float) -> tuple["ResidualBatch", Step, Any]:
+    def keep(self, tolerance: float) -> tuple["ResidualBatch", Step]:
         products = np.einsum("rb,crb->cb", self.matrix[0], self.matrix)
         noise = np.maximum(self.noise, tolerance)
         independent = products[0] > noise**2
@@ -64,51 +74,98 @@ class ResidualBatch(NamedTuple):
         loadings = products[1:] * inverse
         matrix = loadings[:, None] * self.matrix[0]
         np.subtract(self.matrix[1:], matrix, out=matrix)
-        kept = ResidualBatch(matrix, np.where(independent, noise, self.noise))
-        return kept, Step(loadings, inverse), independent
+        noise = np.where(independent, noise, self.noise)
+        kept = ResidualBatch(matrix, noise, self.n_independent + independent)
+        return kept, Step(loadings, inverse)
+
+    def joined(self, other: "ResidualBatch") -> "ResidualBatch":
+        return ResidualBatch(*[np.concatenate(pair, -1) for pair in zip(self, other, strict=True)])
 
     def losses(self) -> Floats:
         return np.einsum("rb,rb->b", self.matrix[0], self.matrix[0])
 
+    def ranks(self, n_columns: Ints) -> Ints:
+        return self.n_independent
+
 
 class Path(NamedTuple):
-    """The decisions behind a batch: a part that varies within it, and a part common to all."""
+    """The decisions behind a batch. A model's code has a bit for each free term that it holds."""
 
-    codes: Ints  # a bit per free term
-    ranks: Ints
-    code: int
-    rank: int
+    code: int  # of the terms that all its models hold ...
+    width: int  # ... and the number of their columns
+    bits: tuple[int, ...]  # of the terms that vary within it, in the order they were joined ...
+    widths: tuple[int, ...]  # ... and the columns of each
+
+    def kept(self, bit: int, width: int) -> "Path":
+        return Path(self.code + bit, self.width + width, self.bits, self.widths)
+
+    def varied(self, bit: int, width: int) -> "Path":
+        return Path(self.code, self.width, (*self.bits, bit), (*self.widths, width))
+
+    def codes(self) -> Ints:
+        return _subset_sums(self.bits) + self.code
+
+    def n_columns(self) -> Ints:
+        return _subset_sums(self.widths) + self.width
+
+
+@lru_cache(maxsize=8)
+def _subset_sums(values: tuple[int, ...]) -> Ints:
+    """In the order of a batch: the models that hold the last term come first."""
+    sums = np.zeros(1, dtype=np.int64)
+    for value in values:
+        sums = np.concatenate([sums + value, sums])
+    return sums
 
 
 class Sweep(ABC):
-    """Calls `leaves` on every batch of finished models, and `join` on the way back up."""
+    """Calls `leaves` on every batch that reaches `last_level`, and `join` on the way back up."""
 
     def __init__(self, scorer: LeastSquares, rules: Rules, control: Control) -> None:
         self.scorer, self.rules, self.control = scorer, rules, control
-        geometry = scorer.geometry
-        forced, free = np.flatnonzero(rules.root == KEPT), np.flatnonzero(rules.root == OPEN)
-        self.free = free[np.argsort(-geometry.widths[free], kind="stable")]  # narrow ones last
-        self.terms, self.n_forced = [*forced.tolist(), *self.free.tolist()], len(forced)
-        starts = geometry.starts.tolist()
+        geometry, states = scorer.geometry, rules.root.tolist()
+        starts, widths = geometry.starts.tolist(), geometry.widths.tolist()
+        forced, free = (
+            [term for term, state in enumerate(states) if state == wanted]
+            for wanted in (KEPT, OPEN)
+        )
+        self.free = sorted(free, key=widths.__getitem__, reverse=True)  # narrow ones last
+        self.terms, self.n_forced = forced + self.free, len(forced)
         self.blocks = [range(starts[term], starts[term + 1]) for term in self.terms]
         self.columns = [column for block in self.blocks for column in block]
-        # A long sweep accepts errors near 1e-6 in a score for five times the speed.
-        condition = min(geometry.condition, 1e5) if len(free) > 16 else geometry.condition
-        self.by_gram = gram_is_accurate(condition, scorer.n * geometry.condition / condition)
+        self.tolerance = geometry.tolerance.tolist()
+        self.last_level, self.most_joined = len(self.terms), _MOST_JOINED
+        self.by_gram = geometry.is_independent and (
+            gram_is_accurate(geometry.condition, scorer.n)
+            or (len(free) > _LONG_SWEEP and geometry.condition * scorer.n <= 1e10)
+        )
+        self.allows_all = (
+            geometry.is_independent
+            and not has_links(rules)
+            and rules.min_size <= len(forced)
+            and rules.max_size >= len(self.terms)
+            and scorer.penalty[-1] < np.inf
+        )
 
     def run(self) -> Any:
-        factor = self.scorer.geometry.factor[:, [*self.columns, -1]]
+        factor = self.scorer.geometry.factor.take([*self.columns, -1], axis=1)
         batch: Any
         if self.by_gram:
             batch = GramBatch((factor.T @ factor)[:, :, None])
         else:
-            batch = ResidualBatch(factor.T[:, :, None].copy(), np.zeros(1))
-        nothing = np.zeros(1, dtype=np.int64)
-        return self._descend(0, batch, Path(nothing, nothing, 0, 0))
+            batch = ResidualBatch(factor.T[:, :, None].copy(), np.zeros(1), np.zeros(1, np.int64))
+        forced_steps = []
+        for level in range(self.n_forced):  # a loop, as there may be more than stack frames
+            batch, steps = self._keep(level, batch)
+            forced_steps.append(steps)
+        result = self._descend(self.n_forced, batch, Path(0, sum(map(len, forced_steps)), (), ()))
+        for level in reversed(range(self.n_forced)):
+            result = self.join(level, forced_steps[level], result, None)
+        return result
 
     @abstractmethod
-    def leaves(self, losses: Floats, path: Path, allowed: Flags | None) -> Any:
-        """The result for a batch of finished models."""
+    def leaves(self, batch: Any, path: Path) -> Any:
+        """The result for a batch at the last level."""
 
     def join(self, level: int, steps: list[Step], kept: Any, dropped: Any) -> Any:
         """The result for a batch, from those of its children; `dropped` is None if forced."""
@@ -119,76 +176,52 @@ class Sweep(ABC):
         return None, None
 
     def members(self, codes: Ints) -> Flags:
-        members = np.tile(self.rules.root == KEPT, (len(codes), 1))
+        members = np.empty((len(codes), len(self.rules.root)), dtype=bool)
+        members[:] = self.rules.root == KEPT
         members[:, self.free] = (codes[:, None] >> np.arange(len(self.free))) & 1
         return members
 
-    def _descend(self, level: int, batch: Any, path: Path) -> Any:
-        forced_steps = []
-        while level < self.n_forced:  # a loop, as there may be more of these than stack frames
-            batch, path, steps = self._keep(level, batch, path)
-            forced_steps.append(steps)
-            level += 1
-        if level == len(self.terms):
-            result = self.leaves(batch.losses(), path, self._allowed(path))
-        else:
-            result = self._split(level, batch, path)
-        for forced_level in reversed(range(len(forced_steps))):
-            result = self.join(forced_level, forced_steps[forced_level], result, None)
-        return result
+    def allowed(self, codes: Ints, ranks: Ints) -> Flags:
+        """Which models are candidates that break no rule. Needless if `allows_all`."""
+        rules, geometry = self.rules, self.scorer.geometry
+        sizes = np.bitwise_count(codes).astype(np.int64) + self.n_forced
+        allowed = (sizes >= rules.min_size) & (sizes <= rules.max_size)
+        allowed &= (self.scorer.penalty < np.inf)[ranks]
+        if has_links(rules):
+            allowed &= links_hold(rules, self._holders(codes))
+        if not geometry.is_independent:
+            allowed &= ranks >= sizes
+            if any(len(block) != 1 for block in self.blocks):
+                allowed[allowed] = geometry.active_columns(self.members(codes[allowed]))[1]
+        return allowed
 
-    def _split(self, level: int, batch: Any, path: Path) -> Any:
-        kept, kept_path, steps = self._keep(level, batch, path)
-        dropped = batch.drop(len(steps))
-        if kept.matrix.size <= _BATCH_CELLS and len(path.codes) <= _BATCH_MODELS:
-            both = type(batch)(
-                *[np.concatenate(pair, -1) for pair in zip(kept, dropped, strict=True)]
-            )
-            codes = np.concatenate([kept_path.codes + (kept_path.code - path.code), path.codes])
-            ranks = np.concatenate([kept_path.ranks + (kept_path.rank - path.rank), path.ranks])
-            results = self.halves(self._descend(level + 1, both, Path(codes, ranks, *path[2:])))
+    def _descend(self, level: int, batch: Any, path: Path) -> Any:
+        if level == self.last_level:
+            return self.leaves(batch, path)
+        kept, steps = self._keep(level, batch)
+        bit, width = 1 << (level - self.n_forced), len(steps)
+        dropped = batch.drop(width)
+        if kept.matrix.size <= _BATCH_CELLS and len(path.bits) < self.most_joined:
+            kept = kept.joined(dropped)
+            results = self.halves(self._descend(level + 1, kept, path.varied(bit, width)))
         else:
             self.control.check()
             results = (
-                self._descend(level + 1, kept, kept_path),
+                self._descend(level + 1, kept, path.kept(bit, width)),
                 self._descend(level + 1, dropped, path),
             )
         return self.join(level, steps, *results)
 
-    def _keep(self, level: int, batch: Any, path: Path) -> tuple[Any, Path, list[Step]]:
-        codes, ranks, code, rank = path
+    def _keep(self, level: int, batch: Any) -> tuple[Any, list[Step]]:
         steps = []
         for column in self.blocks[level]:
-            batch, step, added = batch.keep(self.scorer.geometry.tolerance[column])
+            batch, step = batch.keep(self.tolerance[column])
             steps.append(step)
-            if self.by_gram:
-                rank += added
-            else:
-                ranks = ranks + added
-        if level >= self.n_forced:
-            code += 1 << (level - self.n_forced)
-        return batch, Path(codes, ranks, code, rank), steps
-
-    def _allowed(self, path: Path) -> Flags | None:
-        """Which models break no rule and hold no redundant term; None if all of them."""
-        rules, geometry = self.rules, self.scorer.geometry
-        is_limited = rules.min_size > self.n_forced or rules.max_size < len(self.terms)
-        if not (is_limited or has_links(rules)) and geometry.is_independent:
-            return None
-        codes = path.codes + path.code
-        sizes = np.bitwise_count(codes).astype(np.int64) + self.n_forced
-        allowed = (sizes >= rules.min_size) & (sizes <= rules.max_size)
-        if has_links(rules):
-            allowed &= links_hold(rules, self._holders(codes))
-        if not geometry.is_independent:
-            allowed &= path.ranks >= sizes
-            if len(self.columns) > len(self.terms) and geometry.entangled.any():
-                allowed[allowed] = geometry.active_columns(self.members(codes[allowed]))[1]
-        return allowed
+        return batch, steps
 
     def _holders(self, codes: Ints) -> list[Any]:
         holders = list(self.rules.root == KEPT)
-        for bit, term in enumerate(self.free.tolist()):
+        for bit, term in enumerate(self.free):
             holders[term] = (codes & (1 << bit)) != 0
         return holders
 
@@ -205,14 +238,16 @@ class RankingSweep(Sweep):
             if self.found:
                 ranking.add(concatenate(self.found))
 
-    def leaves(self, losses: Floats, path: Path, allowed: Flags | None) -> None:
-        scorer, ranking, ranks = self.scorer, self.ranking, path.ranks + path.rank
-        scores = scorer.n * np.log(np.maximum(losses, scorer.floor)) + scorer.offsets[ranks]
+    def leaves(self, batch: Any, path: Path) -> None:
+        scorer, ranking = self.scorer, self.ranking
+        losses, codes, ranks = batch.losses(), path.codes(), batch.ranks(path.n_columns())
+        scores = np.log(np.maximum(losses, scorer.floor))
+        scores *= scorer.n
+        scores += scorer.offsets.take(ranks)
         if ranking.max_k < np.inf:
             scores[scorer.k[ranks] > ranking.max_k] = np.inf
-        if allowed is not None:
-            scores[~allowed] = np.inf
+        if not self.allows_all:
+            scores[~self.allowed(codes, ranks)] = np.inf
         highest = np.inf if ranking.per_size else nth_lowest(scores, ranking.n_models)
-        rows = np.flatnonzero(scores < highest + ranking.tie)
-        members = self.members(path.codes[rows] + path.code)
-        self.found.append(scorer.from_losses(members, ranks[rows], losses[rows]))
+        (rows,) = (scores < highest + ranking.tie).nonzero()
+        self.found.append(scorer.from_losses(self.members(codes[rows]), ranks[rows], losses[rows]))
