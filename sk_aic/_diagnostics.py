@@ -15,6 +15,11 @@ from sk_aic._problem import Problem
 def diagnose(selector: Any, problem: Problem, analysis: Analysis) -> Iterator[Warning]:
     yield from _about_the_search(selector, analysis)
     yield from _about_the_model(selector, problem, analysis)
+    if problem.response.has_fractional_counts:
+        yield UserWarning(
+            "y holds fractional counts, which have no Poisson likelihood, so the AIC depends on "
+            "the units of y. For rates, pass the counts and the log exposure as offset."
+        )
     listed = problem.space.listed
     if listed is not None and analysis.is_finished:
         fitted = {row.tobytes() for row in problem.scorers[0].candidates(listed)[0]}
@@ -76,7 +81,8 @@ def _about_the_model(selector: Any, problem: Problem, analysis: Analysis) -> Ite
         unbounded = best["name"][~np.isfinite(best["std_error"]).all(axis=0)]
         names = [name for name in unbounded if name != "(Intercept)"] or selector.best_terms_
         yield UserWarning(
-            f"Separation: {listing(names)} predicts some rows perfectly, so the likelihood has no "
-            "maximum. The model is scored at its supremum; those coefficients are arbitrary, and "
-            "their standard errors infinite. Merge rare levels, or leave the column out."
+            f"Separation: some rows are predicted perfectly by {listing(names)}, so the "
+            "likelihood has no maximum. The model is scored at its supremum; those coefficients "
+            "are arbitrary, and their standard errors infinite. "
+            "Merge rare levels, or leave the column out."
         )

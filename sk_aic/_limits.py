@@ -6,3 +6,11 @@ MAX_CLASSES = 100
 MAX_ROWS_KEPT = 2**20  # of `results_`
 MAX_REFITS = 2**16  # of an estimator that is cloned for every subset
 MAX_GLM_COEFFICIENTS = 2_000  # of the largest model outside least squares
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X makes {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Screen them first, "
+            "for instance with SelectKBest."
+        )

@@ -46,6 +46,8 @@ def check_parameters(selector: Any) -> None:
         raise ValueError(
             f"n_jobs must be None or an integer other than 0, not {selector.n_jobs!r}."
         )
+    if not isinstance(selector.random_state, np.random.RandomState):
+        _check("random_state", selector.random_state, Integral, 0, (None,))
     if not isinstance(selector.formula, (str, type(None))):
         raise ValueError(f"formula must be a string, such as 'a * b', not {selector.formula!r}.")
     if not isinstance(selector.requires, (Mapping, type(None))):
@@ -63,6 +65,8 @@ def check_parameters(selector: Any) -> None:
 def choose_model(selector: Any) -> ModelChoice:
     estimator, named = selector.estimator, _named_families(selector.family)
     implied = implied_families(estimator)
+    if isinstance(estimator, type):
+        raise ValueError(f"estimator must be an instance. Pass {estimator.__name__}().")
     refit = estimator is not None and not implied
     if refit and not (hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator)):
         raise ValueError(
@@ -132,4 +136,5 @@ def _check(name: str, value: Any, kind: Any, lowest: int, others: tuple[Any, ...
     allowed = [repr(other) for other in others if other != np.inf]
     if kind:
         allowed.append(f"{'an integer' if kind is Integral else 'a number'} of at least {lowest}")
-    raise ValueError(f"{name} must be {' or '.join(allowed)}, not {value!r}.")
+    choices = " or ".join(filter(None, [", ".join(allowed[:-1]), allowed[-1]]))
+    raise ValueError(f"{name} must be {choices}, not {value!r}.")

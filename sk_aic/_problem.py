@@ -87,7 +87,7 @@ def _read_response(
     selector: Any, families: list[str], y: np.ndarray, trials: Floats | None
 ) -> tuple[list[str], Response]:
     if families[0] not in CLASSES:
-        return families, read_numbers(y, families)
+        return families, read_numbers(y, families, allow_fractions=selector.family is None)
     response = read_classes(y, families == ["binomial"], trials)
     assert response.classes is not None
     if len(response.classes) == 2:
@@ -138,7 +138,7 @@ def _make_glm(family: str, data: _Data) -> GeneralisedLinear:
             "multinomial": likelihoods.Multinomial,
             "poisson": likelihoods.Poisson,
             "negative_binomial": likelihoods.NegativeBinomial,
-        }[family](y if data.response.is_proportion else y.round(), weights)
+        }[family](y, weights)
     size = likelihood.n_predictors * len(rows.epsilon)
     if size > MAX_GLM_COEFFICIENTS:
         raise ValueError(

@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import ClassifierTags, RegressorTags, Tags, _safe_indexing
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_aic._analysis import analyse
 from sk_aic._control import Control, one_blas_thread
 from sk_aic._design.coding import coded_rows, missing_values
-from sk_aic._design.table import Table, as_matrix, is_frame, select_columns
+from sk_aic._design.table import Table, as_matrix, has_names, is_frame, select_columns
 from sk_aic._design.terms import read_offset
 from sk_aic._diagnostics import diagnose
 from sk_aic._families.scorer import CLASSES
@@ -195,7 +195,7 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             control.close()
         validate_data(self, problem.table.checked, skip_check_array=True)
         vars(self).update(attributes)
-        self._fit_estimator(problem, y, sample_weight)
+        self._fit_estimator(problem)
         for warning in diagnose(self, problem, analysis):
             warnings.warn(warning, stacklevel=2)
         return self
@@ -205,6 +205,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         X = X if is_frame(X) else as_matrix(X)
         validate_data(self, X, skip_check_array=True, reset=False)
+        if has_names(X) and not hasattr(self, "feature_names_in_"):
+            X = as_matrix(X)  # its names would contradict `get_feature_names_out`
         if not self.support_.any():
             warnings.warn(
                 "No term was selected, so no column is left. Pass min_features=1 to keep one.",
@@ -256,6 +258,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags, family = super().__sklearn_tags__(), declared_family(self)
         tags.input_tags.sparse = tags.target_tags.required = True
+        # The only tag that lets `fit` refuse NaN while `predict` ignores it in a dropped column.
+        tags.no_validation = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         if family in CLASSES:
             tags.estimator_type = "classifier"
@@ -274,21 +278,19 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             if name.endswith("_") or name in ("_predictor", "_coefficients", "_facts"):
                 delattr(self, name)
 
-    def _fit_estimator(self, problem: Problem, y: Any, sample_weight: Any) -> None:
+    def _fit_estimator(self, problem: Problem) -> None:
         """Only where the selected columns, as they stand, are the selected model's design."""
-        coding, columns = problem.design.coding, np.flatnonzero(self.support_)
-        is_plain = coding["formula"] is None and coding["levels"].keys().isdisjoint(
-            columns.tolist()
-        )
-        if self.estimator is None or not (is_plain and len(columns)):
+        coding, response = problem.design.coding, problem.response
+        if self.estimator is None or problem.offset is not None or response.is_proportion:
             return
-        if problem.offset is None and not problem.response.is_proportion:
-            X, rows = select_columns(problem.table.checked, columns), problem.table.rows
-            y, weights = np.ravel(y), problem.scorers[0].setting.weights
-            if rows is not None:
-                X, y = _safe_indexing(X, rows), y[rows]
-            options = {} if weights is None else {"sample_weight": weights}
-            self.estimator_ = clone(self.estimator).fit(X, y, **options)
+        columns = np.flatnonzero(self.support_).tolist()
+        if not columns or coding["formula"] is not None or coding["levels"].keys() & columns:
+            return
+        y, weights = response.values.copy(), problem.scorers[0].setting.weights
+        y = y if response.classes is None else response.classes[y.astype(int)]
+        options = {} if weights is None else {"sample_weight": weights.copy()}
+        X = problem.table.copy_of(columns, get_tags(self.estimator).input_tags.sparse)
+        self.estimator_ = clone(self.estimator).fit(X, y, **options)
 
     def _mean_response(self, X: Any) -> Floats:
         check_is_fitted(self)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sk_aic._design.table import Labels, Table, precision_of
-from sk_aic._limits import MAX_COLUMNS, MAX_LEVELS
+from sk_aic._limits import MAX_LEVELS, check_width
 from sk_aic._reduction import EPSILON, Rows
 from sk_aic._types import Floats, Ints
 
@@ -33,6 +33,8 @@ def learn_levels(table: Table, inputs: Sequence[int]) -> dict[int, list[Any]]:
     for j in inputs:
         column = table.column(j)
         if isinstance(column, Labels):
+            if _has_gaps(column):
+                raise missing_values([table.names[i] for i in inputs if _has_gaps(table.column(i))])
             _check_labels(column, table.names[j], table.n_rows)
             levels[j] = column.values
     return levels
@@ -40,7 +42,6 @@ def learn_levels(table: Table, inputs: Sequence[int]) -> dict[int, list[Any]]:
 
 def code_columns(table: Table, intercept: bool) -> Design:
     """One term for each column of X."""
-    check_width(table.n_columns)
     inputs = range(table.n_columns)
     levels = learn_levels(table, inputs)
     # Without an intercept there is no reference level to measure from.
@@ -96,7 +97,7 @@ def level_codes(table: Table, j: int, levels: list[Any]) -> Ints:
     if not isinstance(column, Labels):  # numbers, where `fit` saw numeric categories
         values, codes = np.unique(column, return_inverse=True)
         column = Labels(np.where(np.isnan(column), -1, codes), values.tolist(), True)
-    if (column.codes < 0).any():
+    if _has_gaps(column):
         raise missing_values([name])
     if column.values == levels:
         return column.codes
@@ -105,14 +106,6 @@ def level_codes(table: Table, j: int, levels: list[Any]) -> Ints:
         if value not in positions:
             raise unseen_level(name, value)
     return np.array([positions[value] for value in column.values])[column.codes]
-
-
-def check_width(n_columns: int) -> None:
-    if n_columns > MAX_COLUMNS:
-        raise ValueError(
-            f"X makes {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. Screen them first, "
-            "for instance with SelectKBest."
-        )
 
 
 def missing_values(names: Sequence[str]) -> ValueError:
@@ -134,10 +127,12 @@ def listing(names: Sequence[Any], most: int = 10) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
+def _has_gaps(column: Any) -> bool:
+    return not (column.codes >= 0 if isinstance(column, Labels) else np.isfinite(column)).all()
+
+
 def _check_labels(column: Labels, name: str, n_rows: int) -> None:
     count = len(column.values)
-    if (column.codes < 0).any():
-        raise missing_values([name])
     if not column.is_declared and count > min(_MOST_NUMERIC_LEVELS, max(0.7 * n_rows, 4)):
         odd = [value for value in column.values if not _looks_numeric(value)]
         if len(odd) <= 0.2 * count:

@@ -1,6 +1,6 @@
 """Turns the user's names into rules over terms, and refuses rules that nothing can meet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,8 @@ def list_candidates(selector: Any, finder: TermFinder, rules: Rules) -> Flags | 
     """The hand-picked subsets, each with the terms of `always_include`."""
     if selector.candidates is None:
         return None
+    if isinstance(selector.candidates, (str, Mapping)) or not np.iterable(selector.candidates):
+        raise ValueError(f"candidates must be a list of subsets, not {selector.candidates!r}.")
     subsets = list(selector.candidates)
     members = np.zeros((len(subsets), len(rules.root)), dtype=bool)
     members[:, finder.many(selector.always_include, "always_include")] = True

@@ -1,7 +1,9 @@
 """Terms from a formula. The only formulaic import."""
 
+import math
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -9,7 +11,6 @@ import numpy as np
 
 from sk_aic._design.coding import (
     Design,
-    check_width,
     learn_levels,
     level_codes,
     missing_values,
@@ -17,42 +18,59 @@ from sk_aic._design.coding import (
     unseen_level,
 )
 from sk_aic._design.table import Table
+from sk_aic._limits import check_width
 from sk_aic._reduction import EPSILON, Rows
 
 try:
     import pandas as pd
     from formulaic import Formula, ModelSpec
     from formulaic.errors import DataMismatchWarning, FormulaicError
+    from formulaic.formula import SimpleFormula
 except ImportError as error:
     raise ImportError(
         "formula= needs formulaic: install sk-aic with its [formula] extra."
     ) from error
 
+# formulaic sees each column as an alias: it mishandles names that are no Python identifiers, and
+# does not report the columns that a spline reads.
+_ALIAS = re.compile(r"_column_(\d+)_")
+_TOKEN = re.compile(
+    r"""'[^']*' | "[^"]*"
+    | `(?P<quoted>[^`]*)`
+    | (?<![\w.]) (?P<name>[^\W\d][\w.]*) (?![\w.]) (?P<not_a_column>\s*(?:\(|=(?!=)))?
+    | (?<![\w.)\]]) (?P<all>\.) (?![\w.])""",
+    re.VERBOSE,
+)
+
 
 def code_formula(table: Table, text: str, intercept: bool, offset: int | None) -> Design:
+    def restored(aliased: str) -> str:
+        return _ALIAS.sub(lambda match: table.names[int(match[1])], aliased)
+
     try:
-        formula = _parse(text)
-        inputs = _inputs(formula, table.names)
+        formula = _parse(text, table.names, offset)
+        inputs = _inputs(formula)
+        if offset in inputs:
+            raise ValueError(f"The offset {table.names[offset]!r} cannot also be in the formula.")
         coding: dict[str, Any] = {"levels": learn_levels(table, inputs), "first_level": 1}
         data = _data(table, coding, inputs)
         _check_size(formula, data)
         matrix = _evaluate(ModelSpec(formula=formula, output="numpy", na_action="ignore"), data)
-    except FormulaicError as error:
-        raise ValueError(f"formula={text!r} cannot be evaluated: {error}") from error
+    except (FormulaicError, SyntaxError) as error:
+        reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))  # without terminal colours
+        raise ValueError(f"formula={text!r} cannot be evaluated: {reason}") from None
     spec = coding["formula"] = matrix.model_spec
     terms = [term for term in spec.formula if term.degree > 0]
-    _check_coding(spec, terms, intercept)
+    _check_coding(spec, terms, intercept, restored)
     # Column 0 is formulaic's intercept, which is handled apart.
     term_columns = [[j - 1 for j in spec.term_indices[term]] for term in terms]
-    term_inputs = [_inputs([term], table.names, spec) for term in terms]
-    if any(offset in used for used in term_inputs):
-        raise ValueError(f"The offset {table.names[offset or 0]!r} cannot also be in the formula.")
-    names = [name.replace("[T.", "[") for name in spec.column_names[1:]]
+    term_inputs = [_inputs([term]) for term in terms]
+    names = [restored(name.replace("[T.", "[")) for name in spec.column_names[1:]]
     factors = [frozenset(term.factors) for term in terms]
     needs = [
         (i, j) for i, own in enumerate(factors) for j, other in enumerate(factors) if other < own
     ]
-    term_names = [":".join(factor.expr for factor in term.factors) for term in terms]
+    term_names = [restored(_label(term.factors)) for term in terms]
     rows = _rows(np.asarray(matrix, dtype=float)[:, 1:])
     return Design(rows, names, term_names, term_columns, term_inputs, needs, coding)
 
@@ -72,30 +90,50 @@ def formula_rows(
         try:
             return _rows(np.asarray(_evaluate(subset, data), dtype=float))
         except DataMismatchWarning as warning:
-            raise _find_unseen(subset, data) or ValueError(str(warning)) from None
+            raise _find_unseen(subset, data, table.names) or ValueError(str(warning)) from None
 
 
-def _parse(text: str) -> Any:
-    formula = Formula(text)
-    if hasattr(formula, "rhs") or hasattr(formula, "root"):
+def _parse(text: str, names: list[str], offset: int | None) -> Any:
+    formula = Formula(_with_aliases(text, names, offset))
+    if not isinstance(formula, SimpleFormula):
         raise ValueError(f"formula={text!r} must list the terms only, without '~' or '|'.")
     if not any(term.degree == 0 for term in formula):
         raise ValueError(
             f"formula={text!r} removes the intercept. For that, pass an estimator with "
             "fit_intercept=False."
         )
+    if len(formula) == 1:
+        raise ValueError(f"formula={text!r} has no term to select.")
     return formula
 
 
-def _inputs(terms: Any, names: list[str], spec: Any = None) -> list[int]:
+def _alias(column: int) -> str:
+    return f"_column_{column}_"
+
+
+def _with_aliases(text: str, names: list[str], offset: int | None) -> str:
+    aliases = {name: _alias(j) for j, name in enumerate(names)}
+
+    def replace(token: re.Match[str]) -> str:
+        if token["all"]:
+            return f"({' + '.join(_alias(j) for j in range(len(names)) if j != offset)})"
+        if token["quoted"] is not None:
+            return aliases.get(token["quoted"], token[0])
+        if token[0] in aliases and token["name"] and not token["not_a_column"]:
+            return aliases[token[0]]
+        owner, dot, attribute = token[0].rpartition(".")  # as in x.clip(0)
+        return aliases.get(owner, owner) + dot + attribute
+
+    return _TOKEN.sub(replace, text)
+
+
+def _label(factors: Any) -> str:
+    return ":".join(factor.expr for factor in factors)
+
+
+def _inputs(terms: Any) -> list[int]:
     """The columns of X that the terms mention."""
-    if spec is None:
-        mentioned = {str(name) for name in terms.required_variables}
-    else:
-        variables = [variable for term in terms for variable in spec.term_variables[term]]
-        mentioned = {str(name) for name in variables if name.source == "data"}
-    mentioned |= {name.split(".")[0] for name in mentioned - set(names)}  # as in x.clip(0)
-    return [j for j, name in enumerate(names) if name in mentioned]
+    return sorted({int(j) for term in terms for j in _ALIAS.findall(_label(term.factors))})
 
 
 def _data(table: Table, coding: dict[str, Any], inputs: Sequence[int]) -> Any:
@@ -108,16 +146,17 @@ def _data(table: Table, coding: dict[str, Any], inputs: Sequence[int]) -> Any:
             column = numbers(table, j).astype(float)  # integers would overflow in products
             if not np.isfinite(column).all():
                 raise missing_values([table.names[j]])
-        columns[table.names[j]] = column
+        columns[_alias(j)] = column
     return pd.DataFrame(columns, index=range(table.n_rows))
 
 
 def _check_size(formula: Any, data: Any) -> None:
     """Refuse a huge interaction before it is built."""
     widths = {name: len(data[name].cat.categories) - 1 for name in data.select_dtypes("category")}
-    check_width(
-        sum(int(np.prod([widths.get(f.expr, 1.0) for f in term.factors])) for term in formula)
-    )
+    for factor in {factor.expr for term in formula for factor in term.factors}:
+        if match := re.match(rf"C\(({_ALIAS.pattern})[,)]", factor):
+            widths[factor] = data[match[1]].nunique() - 1
+    check_width(sum(math.prod(widths.get(f.expr, 1) for f in term.factors) for term in formula) - 1)
 
 
 def _evaluate(spec: Any, data: Any) -> Any:
@@ -125,27 +164,30 @@ def _evaluate(spec: Any, data: Any) -> Any:
         return spec.get_model_matrix(data, context={})
 
 
-def _check_coding(spec: Any, terms: list[Any], intercept: bool) -> None:
+def _check_coding(
+    spec: Any, terms: list[Any], intercept: bool, restored: Callable[[str], str]
+) -> None:
     """A factor's coding depends on the other terms, and is stable only under marginality."""
     present = {frozenset(term.factors) for term in terms} | {frozenset()}
     for term in terms:
         if not any(spec.encoder_state[f.expr][0].value == "categorical" for f in term.factors):
             continue
+        name = restored(_label(term.factors))
         if not intercept:
-            raise ValueError(f"The categorical term {str(term)!r} in formula needs an intercept.")
+            raise ValueError(f"The categorical term {name!r} in formula needs an intercept.")
         for lower in combinations(term.factors, len(term.factors) - 1):
             if frozenset(lower) not in present:
                 raise ValueError(
-                    f"The interaction {str(term)!r} in formula needs the lower-order term "
-                    f"{':'.join(map(str, lower))!r}. Write a * b rather than a:b."
+                    f"The interaction {name!r} in formula needs the lower-order term "
+                    f"{restored(_label(lower))!r}. Write a * b rather than a:b."
                 )
 
 
-def _find_unseen(spec: Any, data: Any) -> ValueError | None:
+def _find_unseen(spec: Any, data: Any, names: list[str]) -> ValueError | None:
     """Name the new level of a numeric column that the formula made categorical."""
-    for name in data:
-        state = spec.encoder_state.get(f"C({name})")
-        for value in data[name].unique().tolist() if state else []:
+    for j, name in enumerate(names):
+        state = spec.encoder_state.get(f"C({_alias(j)})") if _alias(j) in data else None
+        for value in data[_alias(j)].unique().tolist() if state else []:
             if value not in state[1]["categories"]:
                 return unseen_level(name, value)
     return None

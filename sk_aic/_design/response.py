@@ -9,18 +9,24 @@ from sk_aic._design.table import is_missing, precision_of
 from sk_aic._limits import MAX_CLASSES
 from sk_aic._types import Floats
 
+_COUNTS = ("poisson", "negative_binomial")
+
 
 class Response(NamedTuple):
     values: Floats  # class numbers, for labels
     epsilon: float  # the relative precision that they were stored with
     classes: np.ndarray | None = None
     is_proportion: bool = False
+    has_fractional_counts: bool = False
 
 
 def read_weights(sample_weight: Any, weight_type: str, n_rows: int) -> Floats | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight, dtype=float)
+    try:
+        weights = np.asarray(sample_weight, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold numbers, one for each row: {error}") from None
     weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has the shape {weights.shape}, but X has {n_rows} rows.")
@@ -56,7 +62,8 @@ def read_target(y: Any, n_rows: int) -> np.ndarray:
     return y
 
 
-def read_numbers(y: np.ndarray, families: list[str]) -> Response:
+def read_numbers(y: np.ndarray, families: list[str], allow_fractions: bool) -> Response:
+    """`allow_fractions` lets counts be fractional, as scikit-learn's `PoissonRegressor` does."""
     _check_complete(y)
     if y.dtype.kind in "USmM" or (y.dtype == object and any(isinstance(v, str) for v in y)):
         raise ValueError(
@@ -67,11 +74,24 @@ def read_numbers(y: np.ndarray, families: list[str]) -> Response:
     for family in families:
         if problem := _impossible(values, family):
             raise ValueError(f"family={family!r} cannot describe y, which {problem}")
-    return Response(values, precision_of(y.dtype))
+    if families[0] not in _COUNTS:
+        return Response(values, precision_of(y.dtype))
+    if _is_whole(values):
+        return Response(values.round(), precision_of(y.dtype))
+    if not allow_fractions:
+        raise ValueError(
+            f"family={families[0]!r} cannot describe y, which holds fractional counts. For "
+            "rates, pass the counts and the log exposure as offset."
+        )
+    return Response(values, precision_of(y.dtype), has_fractional_counts=True)
 
 
 def read_classes(y: np.ndarray, binary_only: bool, trials: Floats | None) -> Response:
     _check_complete(y)
+    if y.dtype == object:
+        if len({isinstance(label, str) for label in y}) > 1:
+            raise ValueError("y mixes text with numbers. Convert the labels to one or the other.")
+        y = y if isinstance(y[0], str) else np.array(y.tolist())
     if y.dtype.kind == "f" and not _is_whole(y):
         return _read_proportions(y.astype(float), trials)
     classes, codes = np.unique(y, return_inverse=True)
@@ -109,12 +129,10 @@ def _read_proportions(y: Floats, trials: Floats | None) -> Response:
 def _impossible(y: Floats, family: str) -> str | None:
     if family in ("gamma", "lognormal") and y.min() <= 0:
         return f"must be positive but holds {y.min():g}."
-    if family not in ("poisson", "negative_binomial"):
+    if family not in _COUNTS:
         return None
     if y.min() < 0:
         return f"holds the negative count {y.min():g}."
-    if not _is_whole(y):
-        return "holds fractional counts. For rates, pass the counts and the log exposure as offset."
     return None if y.any() else "is all zero."
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from sk_aic._limits import check_width
 from sk_aic._reduction import EPSILON, Rows
 from sk_aic._types import Floats, Ints
 
@@ -32,6 +33,7 @@ class Table:
         if self.frame is None:
             self.matrix = X = _as_numeric(as_matrix(X))
             self.n_rows, self.n_columns = self.matrix.shape
+            check_width(self.n_columns)
             self.names = [f"x{j}" for j in range(self.n_columns)]
         else:
             self._read_frame(X)
@@ -66,12 +68,21 @@ class Table:
 
         return Rows(self.n_rows, read, np.full(len(columns), precision_of(matrix.dtype)))
 
+    def copy_of(self, columns: list[int], keep_sparse: bool) -> Any:
+        """The given numeric columns, in a container that an estimator is free to overwrite."""
+        if self.frame is not None:
+            frame = self.frame[:, columns]
+            return (frame if self.rows is None else frame[self.rows]).clone().to_native()
+        part = self.matrix[:, columns]
+        part = part if self.rows is None else part[self.rows]
+        return part.toarray() if sparse.issparse(part) and not keep_sparse else part
+
     def _read_frame(self, X: Any) -> None:
         names, (self.n_rows, self.n_columns) = self.frame.columns, self.frame.shape
         if self.n_rows == 0 or self.n_columns == 0:
             raise ValueError(f"X is empty: it has the shape {self.frame.shape}.")
-        is_named = all(isinstance(name, str) for name in names)
-        self.names = list(names) if is_named else [f"x{j}" for j in range(self.n_columns)]
+        check_width(self.n_columns)
+        self.names = list(names) if has_names(X) else [f"x{j}" for j in range(self.n_columns)]
         if self.n_rows * self.n_columns <= _WHOLE_FRAME_CELLS:
             kinds = {str(dtype).lower() for dtype in set(X.dtypes)}
             if kinds <= {"float64", "int64", "int32"} or kinds == {"float32"}:
@@ -81,6 +92,11 @@ class Table:
 
 def is_frame(X: Any) -> bool:
     return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
+
+
+def has_names(X: Any) -> bool:
+    """As scikit-learn sees it: only a frame whose column labels are all text has names."""
+    return is_frame(X) and all(isinstance(name, str) for name in nw.from_native(X).columns)
 
 
 def precision_of(dtype: np.dtype) -> float:
@@ -94,6 +110,8 @@ def is_missing(value: Any) -> bool:
 
 def select_columns(X: Any, columns: Ints) -> Any:
     """The same kind of container, with the same data types."""
+    if nw.dependencies.is_pandas_dataframe(X):  # narwhals would lose the rows with the last column
+        return X.iloc[:, columns]
     if is_frame(X):
         return nw.from_native(X, eager_only=True)[:, columns.tolist()].to_native()
     return X[:, columns]
@@ -105,7 +123,12 @@ def as_matrix(X: Any) -> Any:
         X = X.astype(float).filled(np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
         return np.asarray(X)
-    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError("X is a lazy frame. Pass X.collect().")
+    options = {"accept_sparse": "csr", "ensure_all_finite": False, "input_name": "X"}
+    matrix = check_array(X, dtype=None, **options)
+    # In a list of lists, one text cell would turn the numbers into text as well.
+    return np.array(X, dtype=object) if matrix.dtype.kind in "US" else matrix
 
 
 def _as_numeric(X: Any) -> Any:

@@ -54,7 +54,7 @@ def _fit_subsets(
     for row, columns in zip(table, active, strict=True):
         # On a column of zeros an estimator fits its own kind of intercept, robust or not.
         subset = X[:, columns] if columns.any() else np.zeros((len(X), 1))
-        model = clone(estimator).fit(subset, y, **options)
+        model = clone(estimator).fit(subset.copy(), y.copy(), **options)  # it may work in place
         slopes, row[1] = _linear_form(model, subset)
         row[2:][columns] = slopes[: columns.sum()]
         squares = (y - subset @ slopes - row[1]) ** 2
