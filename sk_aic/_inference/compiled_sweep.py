@@ -59,5 +59,5 @@ class CompiledSweep(SummingSweep):
             self.count += 1 << len(path.bits)
             return np.ones((1, n_lanes), dtype=bool)
         allowed = self.allowed(path.codes(), path.n_columns())
-        self.count += np.count_nonzero(allowed)
+        self.count += int(np.count_nonzero(allowed))
         return allowed.reshape(-1, n_lanes)

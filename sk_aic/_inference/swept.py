@@ -71,7 +71,7 @@ class SummingSweep(Sweep):
             self.count += len(weights)
         else:
             allowed = self.allowed(path.codes(), ranks)
-            self.count += np.count_nonzero(allowed)
+            self.count += int(np.count_nonzero(allowed))
             weights[~allowed] = -np.inf
         np.exp(weights, out=weights)
         noise = self.inverse_df.take(ranks)
