@@ -58,12 +58,12 @@ def penalty(size, n_rows, n_columns, criterion):
     return np.log(n_rows) * (size + 2) + 2 * log_subsets
 
 
-def run_abess(X, y, family=None, patience=None, criterion="aic"):
+def run_abess(X, y, family=None, patience=None, criterion="aic", max_size=None):
     if not find_spec("abess"):
         return None
     from abess import LinearRegression as Abess
 
-    sizes = range(min(X.shape[1], len(y) // 2) + 1)
+    sizes = range((max_size or X.shape[1]) + 1)
     seconds, fit = best_time(lambda: Abess(support_size=sizes, ic_type=criterion).fit(X, y))
     return Result(seconds, gaussian_score(X, y, fit.coef_ != 0, criterion))
 
@@ -83,10 +83,10 @@ def run_mlxtend(X, y, family, patience):
     return Result(seconds, gaussian_score(X, y, list(fit.best_idx_)))
 
 
-def stepwise_score(X, y, criterion):
+def stepwise_score(X, y, criterion, max_size):
     """The best score on the path of forward selection."""
     columns, residual, path = X - X.mean(axis=0), y - y.mean(), []
-    for _ in range(min(X.shape[1], len(y) // 2)):
+    for _ in range(max_size):
         squares = np.maximum((columns**2).sum(axis=0), 1e-9)
         path.append(np.argmax((residual @ columns) ** 2 / squares))
         direction = columns[:, path[-1]] / np.sqrt(squares[path[-1]])

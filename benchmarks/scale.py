@@ -48,7 +48,7 @@ def unprovable(options):
         "200 x 2,000, EBIC": (Recipe(200, 2000, 0.5, 8, 3), "ebic"),
         "500 x 100, correlation 0.95": (Recipe(500, 100, 0.95, 20, 3), "aic"),
         "1,000 x 250, shared factors": (Recipe(1000, 250, None, 30, 5), "aic"),
-        "2,000 x 500, correlation 0.9": (Recipe(2000, 500, 0.9, 50, 5), "aic"),
+        "1,000 x 500, correlation 0.9": (Recipe(1000, 500, 0.9, 30, 5), "aic"),
     }
     for name, (recipe, criterion) in problems.items():
         for seed in options.seeds:
@@ -56,9 +56,10 @@ def unprovable(options):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # running out of time is the point
                 seconds, selector = time_fit(X, y, criterion=criterion, max_time=1)
-            ours, abess = selector.criterion_value_, run_abess(X, y, criterion=criterion)
+            ours, max_size = selector.criterion_value_, min(selector.max_features_, 250)
+            abess = run_abess(X, y, criterion=criterion, max_size=max_size)
             print_row(
                 *(name, seed, f"{duration(seconds)}, {proof(selector)}"),
                 f"{abess.aic - ours:.2f}" if abess else "skipped: not installed",
-                f"{stepwise_score(X, y, criterion) - ours:.2f}",
+                f"{stepwise_score(X, y, criterion, max_size) - ours:.2f}",
             )

@@ -74,6 +74,12 @@ def frame_at(frames: Frame, level: int) -> Frame:
 
 
 @kernel
+def holds_column(frame: Frame, column: int) -> bool:
+    place = frame.indices[PLACE, column]
+    return 0 <= place < frame.info[0]["width"] and frame.indices[COLUMN, place] == column
+
+
+@kernel
 def copy_frame(source: Frame, target: Frame) -> None:
     target.info[0] = source.info[0]
     width = source.info[0]["width"]

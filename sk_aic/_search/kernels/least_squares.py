@@ -12,13 +12,12 @@ from sk_aic._search.kernels.compile import OPTIONS, entry_point, kernel
 from sk_aic._search.kernels.diagonal import tighten_diagonal
 from sk_aic._search.kernels.factor import build_frame
 from sk_aic._search.kernels.frame import (
-    COLUMN,
-    PLACE,
     TERMS,
     Frame,
     apply_decisions,
     copy_frame,
     frame_at,
+    holds_column,
 )
 from sk_aic._search.kernels.relaxation import (
     additive_costs,
@@ -28,7 +27,7 @@ from sk_aic._search.kernels.relaxation import (
     single_costs,
 )
 from sk_aic._search.kernels.scan import scan
-from sk_aic._search.kernels.tableau import load
+from sk_aic._search.kernels.tableau import Tableau, load, mean_gain
 from sk_aic._search.kernels.verdict import bound_counts, count_range, decide_terms
 from sk_aic._search.kernels.walk import NARROWED, PRUNED, Walk, traverse
 from sk_aic._search.kernels.workspace import Workspace, score_leaf, score_of, set_cutoff
@@ -63,7 +62,7 @@ def examine(space: Workspace, rules: Rules, walk: Walk, level: int) -> int:
             return NARROWED
         width = kept_width + open_width
         if width >= space.columns.heights[-1] or open_width > len(frame.gram):
-            return first_outside(frame, starts, state)  # a perfect fit bounds nothing
+            return first_open(state)  # a perfect fit bounds nothing
         walk.tally[0]["work"] += 1000 + width * width * (8 + space.columns.heights[-1] / 8)
         if not build_frame(frame, space.columns, state):
             return PRUNED
@@ -98,7 +97,7 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
         return PRUNED
     node["bound"] = max(node["bound"], lowest_score(space, frame, low, high))
     if info["n_loose"] > 0:
-        return first_outside(frame, starts, state)
+        return strongest_loose(space.tableau, frame, state)
     return choose_branch(frame, starts, ledger.single, space.urgency)
 
 
@@ -159,15 +158,27 @@ def count_columns(starts: Ints, state: States) -> tuple[int, int]:
 
 
 @kernel
-def first_outside(frame: Frame, starts: Ints, state: States) -> int:
-    """The first open term that is not in the node's frame, if it has one."""
-    width = frame.info[0]["width"] if frame.info[0]["level"] >= 0 else 0
+def first_open(state: States) -> int:
+    term = 0
+    while state[term] != OPEN:
+        term += 1
+    return term
+
+
+@kernel
+def strongest_loose(tableau: Tableau, frame: Frame, state: States) -> int:
+    """The loose term that forward selection would add next.
+
+    Keeping it charges for a term that the bound took for free, and dropping it is soon refuted.
+    """
+    load(tableau, state)
+    best, best_gain = PRUNED, -1.0
     for term in range(len(state)):
-        if state[term] == OPEN:
-            place = frame.indices[PLACE, starts[term]]
-            if not (0 <= place < width and frame.indices[COLUMN, place] == starts[term]):
-                return term
-    return PRUNED
+        if state[term] == OPEN and not holds_column(frame, tableau.starts[term]):
+            gain = mean_gain(tableau, term)
+            if best < 0 or gain > best_gain:
+                best, best_gain = term, gain
+    return best
 
 
 def fork(space: Workspace, level: int) -> None:

@@ -80,7 +80,8 @@ def try_subset(
     """Score the node's kept terms together with `first` and `second`, if the rules allow it."""
     node, state, trial = walk.nodes[level], walk.states[level], space.columns.marks
     for term in range(len(state)):
-        trial[term] = KEPT if state[term] == KEPT or term == first or term == second else DROPPED
+        trial[term] = KEPT if state[term] == KEPT else DROPPED
+    trial[first] = trial[second] = KEPT
     walk.tally[0]["work"] += 4 * len(state)
     if propagate(rules, trial, node["min_size"], node["max_size"]) == 0:
         score_leaf(space, walk, trial, node["bucket"])

@@ -186,6 +186,16 @@ def flipped_score(tableau: Tableau, term: int) -> float:
 
 
 @kernel
+def mean_gain(tableau: Tableau, term: int) -> float:
+    """The fall in loss from adding one column of `term`, on average."""
+    first, stop, total = tableau.starts[term], tableau.starts[term + 1], 0.0
+    for j in range(first, stop):
+        variance = max(tableau.vectors[VARIANCE, j], SMALLEST_PIVOT)
+        total += tableau.vectors[COVARIANCE, j] ** 2 / variance
+    return total / (stop - first)
+
+
+@kernel
 def may_flip(rules: Rules, state: States, term: int) -> bool:
     """Whether flipping `term` breaks no rule that it is part of. Sizes are not checked."""
     if rules.root[term] != OPEN:
