@@ -35,10 +35,8 @@ from sk_aic._types import Ints, States
 
 STALE = 0.97  # the diagonal is recomputed once the frame has shrunk to this share
 
-
-@entry_point
-def explore(space: Workspace, rules: Rules, walk: Walk, budget: float) -> None:
-    traverse(space, rules, walk, budget)
+# With a `Workspace` as its family. A wrapper around it would be optimised all over again.
+explore = entry_point(traverse)
 
 
 def examine(space: Workspace, rules: Rules, walk: Walk, level: int) -> int:

@@ -38,7 +38,6 @@ class Walk(NamedTuple):
     slack: float  # added to every new cutoff: the tie tolerance, less the user's `tol`
 
 
-@kernel
 def traverse(family: Any, rules: Rules, walk: Walk, budget: float) -> None:
     """Explore until the stack is empty, the budget is spent or `members` has no room."""
     tally = walk.tally[0]
