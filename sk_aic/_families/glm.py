@@ -6,18 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_aic._criteria import QUASI
+from sk_aic._families.batches import Batch, OwnColumns, Products, SharedColumns, hessians, predict
 from sk_aic._families.likelihoods import Gamma, Likelihood, NegativeBinomial, Poisson
-from sk_aic._families.newton import (
-    Batch,
-    Maximum,
-    OwnColumns,
-    Products,
-    SharedColumns,
-    hessians,
-    maximise,
-)
+from sk_aic._families.newton import Maximum, Start, approach, maximise
 from sk_aic._families.remembering import Fits, RememberingScorer
 from sk_aic._families.scorer import Setting
+from sk_aic._families.standardised import orthonormaliser, restore_parameters
 from sk_aic._geometry import Geometry
 from sk_aic._models import (
     EXACT_FIT,
@@ -32,7 +26,6 @@ from sk_aic._models import (
 from sk_aic._types import Flags, Floats, Ints
 
 _BATCH_CELLS = 2**16  # models times rows
-_DIVERGING_STEP = 1e-3  # a converged fit with a longer step ahead is on its way to infinity
 
 
 class Anchor(NamedTuple):
@@ -59,6 +52,7 @@ class GeneralisedLinear(RememberingScorer):
         super().__init__(family, geometry, setting, n_nuisance, likelihood.n_predictors)
         self.likelihood, self.columns, self.offset = likelihood, columns, offset
         self.n_rows, self.unit = columns.shape[1], np.sqrt(likelihood.weights.sum())
+        self.centres = self.unit * geometry.centre[:-1] / geometry.scale[:-1]
         self.products = Products(columns)
         self.is_well_conditioned = geometry.design_condition < 1e7
         breadth = (min(len(columns), 60) / 13) ** 2
@@ -96,8 +90,9 @@ class GeneralisedLinear(RememberingScorer):
             offset = np.zeros(self.n_rows) if self.offset is None else self.offset
             coef[0, :, 0] = self.likelihood.start(offset)
         batch = OwnColumns(self.columns[None, : coef.shape[2]])
+        start = Start(coef, np.zeros(1))
         with np.errstate(all="ignore"):
-            fit = maximise(self.likelihood, batch, self.offset, (coef, np.zeros(1), np.inf), coef)
+            fit = maximise(self.likelihood, batch, self.offset, start, start)
         if not np.isfinite(fit.loss[0]):
             raise ValueError("The offset overflows the likelihood. It must be on the link scale.")
         padded = np.pad(fit.coef[0], [(0, 0), (0, len(self.columns) - coef.shape[2])])
@@ -117,8 +112,8 @@ class GeneralisedLinear(RememberingScorer):
         if fits.status[0] == NOT_CONVERGED:
             return None
         coef = fits.coef[0].copy()
-        coef[:, 0] += coef[:, 1:] @ (self.geometry.centre[:-1] / self.geometry.scale[:-1])
         coef[:, 1:] /= self.unit
+        coef[:, 0] += coef[:, 1:] @ self.centres
         return Anchor(coef, np.log(np.fmin(fits.dispersion[0], 1e10)), fits.loss[0])
 
     def linear_predictor(self, coef: Floats) -> Floats:
@@ -168,7 +163,9 @@ class GeneralisedLinear(RememberingScorer):
     def _solve_batch(self, active: Flags, shared: bool) -> Fits:
         with_ones = np.column_stack([np.full(len(active), self.setting.intercept), active])
         order = np.nonzero(with_ones)[1].reshape(len(active), -1)
-        rotation = None if self.is_well_conditioned else self._orthonormaliser(active)
+        rotation = None
+        if not self.is_well_conditioned:
+            rotation = orthonormaliser(self.geometry, active, self.setting.intercept)
         batch: Batch
         if shared and order.shape[1]:
             batch = SharedColumns(self.products, order)
@@ -176,27 +173,27 @@ class GeneralisedLinear(RememberingScorer):
             batch = OwnColumns(rotation.swapaxes(1, 2) @ self.columns[order])
         else:
             batch = OwnColumns(self.columns[None] if with_ones.all() else self.columns[order])
-        coef = self.null.coef[:, order].swapaxes(0, 1)
         log_theta = np.full(len(active), min(self.null.log_theta, 0.0))
+        guess = safe = Start(self.null.coef[:, order].swapaxes(0, 1), log_theta)
         is_full = active.sum() == len(active) * self.geometry.basis.sum()
-        guess = coef if is_full or self._warm_start is None else self._guess(order)
-        limit = self.null.loss if self.null.log_theta <= 0 else self._loss_at_unit_theta
-        fit = maximise(self.likelihood, batch, self.offset, (coef, log_theta, limit), guess)
+        if not is_full and self._warm_start is not None:
+            guess = Start(self._guess(order), log_theta)
+            if isinstance(batch, SharedColumns):
+                likelihood, products = self._single_precision
+                guess = approach(likelihood, SharedColumns(products, order), self.offset, guess)
+        ceiling = self.null.loss if self.null.log_theta <= 0 else self._loss_at_unit_theta
+        fit = maximise(self.likelihood, batch, self.offset, safe, guess, ceiling)
         return self._summarise(fit, batch, order, rotation)
+
+    @cached_property
+    def _single_precision(self) -> tuple[Likelihood, Products]:
+        return self.likelihood.in_single_precision(), Products(self.columns.astype(np.float32))
 
     @cached_property
     def _loss_at_unit_theta(self) -> float:
         """θ starts low, since a likelihood can have a second, false peak at the Poisson limit."""
         eta = self.linear_predictor(self.null.coef)[None]
         return float(self.likelihood.evaluate(eta, np.zeros(1)).loss[0])
-
-    def _orthonormaliser(self, active: Flags) -> Floats:
-        """Per model, the matrix that makes its columns orthonormal. The intercept stays."""
-        rank, first = active[0].sum(), int(self.setting.intercept)
-        rotation = np.tile(np.eye(first + rank), (len(active), 1, 1))
-        triangles = np.triu(self.geometry.triangles(active)[0][:, :rank, :rank])
-        rotation[:, first:, first:] = np.linalg.inv(triangles)
-        return rotation
 
     def _guess(self, order: Ints) -> Floats:
         """The minimum of the full model's quadratic expansion on each model's columns."""
@@ -209,13 +206,12 @@ class GeneralisedLinear(RememberingScorer):
 
     def _summarise(self, fit: Maximum, batch: Batch, order: Ints, rotation: Floats | None) -> Fits:
         likelihood, count = self.likelihood, len(order)
-        diverges = np.abs(fit.step).max(axis=(1, 2), initial=0) > _DIVERGING_STEP
-        status = np.where(fit.converged, np.where(diverges, SEPARATION, OK), NOT_CONVERGED)
+        status = np.where(fit.converged, np.where(fit.separated, SEPARATION, OK), NOT_CONVERGED)
         r2, dispersion = 1 - fit.loss / max(self.null.loss, 1e-300), np.full(count, np.nan)
         hessian, scale = fit.hessian, np.ones(count)
         if likelihood.n_nuisance:
             which = np.arange(count)
-            eta = batch.predict(which, fit.coef) + (0.0 if self.offset is None else self.offset)
+            eta = predict(batch, which, fit.coef, self.offset)
             hessian = hessians(batch, which, likelihood.information(eta, fit.log_theta), 1)
         if isinstance(likelihood, Gamma):
             pearson = np.expm1(likelihood.log_y - eta[:, 0]) ** 2 @ likelihood.weights
@@ -223,45 +219,14 @@ class GeneralisedLinear(RememberingScorer):
             scale = pearson * (status != EXACT_FIT) / (self.setting.n - order.shape[1])
             dispersion = likelihood.shape(np.maximum(fit.loss, likelihood.floor))
         if isinstance(likelihood, NegativeBinomial):
-            r2 = 1 - likelihood.deviance(eta, fit.log_theta) / self._null_deviance(fit.log_theta)
+            null = likelihood.deviance(self.linear_predictor(self.null.coef)[0], fit.log_theta)
+            r2 = 1 - (fit.loss - likelihood.saturated_loss(fit.log_theta)) / null
             dispersion = np.exp(fit.log_theta)
         if order.shape[1] == self.setting.intercept:
             r2[:] = 0.0
-        coef, variance = self._parameters(
-            fit.coef, np.linalg.inv(hessian), order, rotation, diverges
-        )
+        fit = fit._replace(hessian=hessian)
+        coef, variance = restore_parameters(fit, order, rotation, self.centres, self.unit)
         return Fits(fit.loss, r2, status, dispersion, coef, variance * scale[:, None, None])
-
-    def _null_deviance(self, log_theta: Floats) -> Floats:
-        assert isinstance(self.likelihood, NegativeBinomial)
-        return self.likelihood.deviance(self.linear_predictor(self.null.coef)[None], log_theta)
-
-    def _parameters(
-        self,
-        coef: Floats,
-        covariance: Floats,
-        order: Ints,
-        rotation: Floats | None,
-        diverges: Flags,
-    ) -> tuple[Floats, Floats]:
-        """Coefficients and variances in the layout of `Estimates`."""
-        count, width = order.shape
-        restore = np.tile(np.eye(width), (count, 1, 1)) if rotation is None else rotation.copy()
-        if self.setting.intercept:
-            centres = np.append(
-                -1, self.unit * self.geometry.centre[:-1] / self.geometry.scale[:-1]
-            )
-            restore[:, :1] = -centres[order][:, None] @ restore
-        blocks = covariance.reshape(count, self.n_predictors, width, self.n_predictors, width)
-        blocks = np.einsum("bqiqj->bqij", blocks)
-        variance = ((restore[:, None] @ blocks) * restore[:, None]).sum(axis=3)
-        lengths = (restore**2).sum(axis=2)[:, None]
-        variance[diverges[:, None, None] & ~(np.abs(variance) < 1e5 * lengths)] = np.inf
-        units = np.where(order > 0, self.unit, 1.0)[:, None]
-        table = np.zeros((2, count, self.n_predictors, len(self.columns)))
-        values = np.array([coef @ restore.swapaxes(1, 2) * units, variance * units**2])
-        np.put_along_axis(table, order[None, :, None], values, axis=3)
-        return table[0], table[1]
 
     def _or_poisson(self, fits: Fits, active: Flags) -> Fits:
         """Take the Poisson limit wherever no finite θ fits better."""

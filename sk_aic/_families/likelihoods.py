@@ -5,6 +5,7 @@ binomial −2 log L itself; either way, adding a term never raises it.
 """
 
 from abc import ABC, abstractmethod
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +28,13 @@ class Point(NamedTuple):
 class Likelihood(ABC):
     n_predictors = 1
     n_nuisance = 0
+    has_theta = False
     saturated = 0.0  # the log-likelihood at a loss of zero
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         self.y, self.weights = y, weights
         self.is_weighted = bool((weights != 1).any())
-        self.noise = 1e-14 * weights.sum()  # rounding error of a loss
+        self.noise = 1e-14 * weights.sum()  # rounding error of a loss near zero
 
     @abstractmethod
     def evaluate(self, eta: Floats, log_theta: Floats) -> Point: ...
@@ -49,6 +51,18 @@ class Likelihood(ABC):
     def information(self, eta: Floats, log_theta: Floats) -> Floats | None:
         """The expected curvature, where it differs from the observed."""
         return None
+
+    def in_single_precision(self) -> "Likelihood":
+        """A copy for an `eta` of that precision."""
+        rough = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                setattr(rough, name, value.astype(np.float32))
+        return rough
+
+    def rounding(self, loss: Floats) -> Floats:
+        """Losses this close cannot be told apart."""
+        return 1e-13 * loss + self.noise
 
     def tolerance(self, loss: Floats) -> Floats | float:
         """A fit has converged when Newton's step promises less than this."""
@@ -117,12 +131,16 @@ class Multinomial(Likelihood):
 
     def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
         log_shares = log_softmax(eta)
-        loss = -2 * (log_shares * self.indicators).sum(axis=1) @ self.weights
-        shares = np.exp(log_shares[:, 1:])
+        loss = -2 * log_shares.reshape(len(eta), -1) @ (self.indicators * self.weights).ravel()
+        shares = np.exp(log_shares)
+        others = 1 - np.eye(self.n_predictors + 1, dtype=eta.dtype)[1:]
+        rest = others @ shares  # 1 − share would cancel
+        shares = shares[:, 1:]
         curvature = -shares[:, :, None] * shares[:, None]
         curvature = curvature.reshape(len(eta), -1, eta.shape[2])
-        curvature[:, :: self.n_predictors + 1] += shares
-        return Point(loss, self._weighted(self.indicators[1:] - shares), self._weighted(curvature))
+        curvature[:, :: self.n_predictors + 1] = shares * rest
+        residual = np.where(self.indicators[1:], rest, -shares)
+        return Point(loss, self._weighted(residual), self._weighted(curvature))
 
     def start(self, offset: Floats) -> Floats:
         log_counts = np.log(self.indicators @ self.weights)
@@ -158,6 +176,7 @@ class NegativeBinomial(Poisson):
     """The variance is `μ + μ² / θ`."""
 
     n_nuisance = 1
+    has_theta = True
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
@@ -169,11 +188,12 @@ class NegativeBinomial(Poisson):
 
     def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
         theta = np.exp(log_theta)
-        ratio = np.exp(eta[:, 0] - log_theta[:, None])
-        growth = np.log1p(ratio)
-        rest = 1 / (1 + ratio)
+        ratio = np.exp(eta[:, 0] - log_theta[:, None].astype(eta.dtype))
+        total = 1 + ratio
+        rest = 1 / total
+        growth = np.log(total) + (ratio - (total - 1)) * rest  # log1p, in a fraction of the time
         share = np.multiply(ratio, rest, out=ratio)
-        pull = (self.y + theta[:, None]) * share
+        pull = (self.y + theta[:, None].astype(eta.dtype)) * share
         curvature = pull * rest
         rising = [part @ self.counts for part in log_rising_ratio(self.values, theta[:, None])]
         spent = theta * (growth @ self.weights)
@@ -192,11 +212,20 @@ class NegativeBinomial(Poisson):
     def information(self, eta: Floats, log_theta: Floats) -> Floats:
         return self._weighted(1 / (np.exp(-eta) + np.exp(-log_theta)[:, None, None]))
 
+    def saturated_loss(self, log_theta: Floats) -> Floats:
+        """With each mean at its count. A deviance is measured from here, at the same θ."""
+        theta, y = np.exp(log_theta)[:, None], self.values
+        fit = log_rising_ratio(y, theta)[0] + xlogy(y, y) - (y + theta) * np.log1p(y / theta)
+        return -2 * (fit @ self.counts - self.constant)
+
     def deviance(self, eta: Floats, log_theta: Floats) -> Floats:
-        """Against the saturated model at the same θ."""
-        theta, gap = np.exp(np.minimum(log_theta, 50))[:, None], self.y - np.exp(eta[:, 0])
-        spread = (self.y + theta) * np.log1p(gap / (self.y - gap + theta))
-        return 2 * (self.y * (self.log_y - eta[:, 0]) - spread) @ self.weights
+        """Of one linear predictor, at each θ."""
+        y, counts = self.y, self.weights
+        if np.ptp(eta) == 0:  # rows with the same count are then alike
+            y, counts, eta = self.values, self.counts, eta[:1]
+        theta, mean = np.exp(log_theta)[:, None], np.exp(eta)
+        spread = (y + theta) * np.log1p((y - mean) / (mean + theta))
+        return 2 * (xlogy(y, y) - y * eta - spread) @ counts
 
 
 class Gamma(Likelihood):
@@ -213,7 +242,7 @@ class Gamma(Likelihood):
             self.multiples, self.counts = np.unique(weights, return_counts=True)
         self.constant = self.log_y.sum() if precision else weights @ self.log_y
         self.floor = weights.sum() * 1e-24  # a smaller deviance is an exact fit
-        self.noise = self.floor
+        self.noise, self.magnitude = self.floor, np.sqrt(weights @ (1 + self.log_y**2))
 
     def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
         gap = self.log_y - eta
@@ -231,6 +260,10 @@ class Gamma(Likelihood):
 
     def information(self, eta: Floats, log_theta: Floats) -> Floats:
         return np.broadcast_to(self.weights, eta.shape)
+
+    def rounding(self, loss: Floats) -> Floats:
+        """A close fit leaves few digits in `log y − eta`."""
+        return super().rounding(loss) + 1e-14 * self.magnitude * np.sqrt(loss)
 
     def tolerance(self, loss: Floats) -> Floats:
         return loss * (1e-10 / self.counts.sum() + 1e-16) + self.floor / 100

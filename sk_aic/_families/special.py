@@ -1,7 +1,7 @@
 """Differences of log-gamma functions that keep their digits when the arguments are huge."""
 
 import numpy as np
-from scipy.special import digamma, gammaln, zeta
+from scipy.special import digamma, gammaln
 
 from sk_aic._types import Floats
 
@@ -20,7 +20,7 @@ def stirling_remainder(z: Floats) -> tuple[Floats, Floats, Floats]:
     log_z = np.log(z)
     value[small] = gammaln(z) - (z - 0.5) * log_z + z - 0.5 * np.log(2 * np.pi)
     slope[small] = digamma(z) - log_z + 0.5 / z
-    bend[small] = zeta(2, z) - 1 / z - 0.5 / z**2
+    bend[small] = _trigamma(z) - 1 / z - 0.5 / z**2
     return value, slope, bend
 
 
@@ -33,3 +33,10 @@ def log_rising_ratio(y: Floats, theta: Floats) -> tuple[Floats, Floats, Floats]:
     slope = theta * (growth + upper[1] - lower[1]) - y + 0.5 * share
     bend = slope + share * (y - 1 + 0.5 * share) + theta**2 * (upper[2] - lower[2])
     return value, slope, bend
+
+
+def _trigamma(z: Floats) -> Floats:
+    """To seven digits, which is enough for Newton's steps, and far quicker than SciPy's."""
+    u = 1 / (z + 4)
+    series = u * (1 + u * (0.5 + u * (1 / 6 - u * u * (1 / 30 - u * u / 42))))
+    return series + 1 / z**2 + 1 / (z + 1) ** 2 + 1 / (z + 2) ** 2 + 1 / (z + 3) ** 2

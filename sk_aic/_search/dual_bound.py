@@ -20,8 +20,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from sk_aic._families.batches import OwnColumns, hessians
 from sk_aic._families.likelihoods import Likelihood
-from sk_aic._families.newton import OwnColumns, hessians
 from sk_aic._search.kernels import frame as frames
 from sk_aic._search.kernels.dual import relax_frame
 from sk_aic._search.kernels.vectors import padded_zeros
@@ -85,7 +85,7 @@ def dual_bound(
     s = ((1 + share * (1 / 3 + share * (1 / 6 + share / 2))) / centre.kappa).max()
     costs = s * u * (2 * (beta + slack) - relaxed.diagonal * u) - 2 * (s - 1) * u * start[free]
     spent = s * (gradient @ step + relaxed.dual @ slack)
-    margin = 1e-7 * (abs(spent) + np.abs(costs).sum()) + 1e-12 * point.loss[0] + likelihood.noise
+    margin = 1e-7 * (abs(spent) + np.abs(costs).sum()) + 10 * likelihood.rounding(point.loss[0])
     is_proved = share.max() <= 1 and np.isfinite(margin)
 
     towards = step - inverse[:, free] @ relaxed.dual  # the relaxation's own solution
