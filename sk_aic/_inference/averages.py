@@ -37,12 +37,20 @@ def combine(scorers: list[Scorer], weighed: list[Any], selected: Scorer) -> Aver
     is_identity = selected.family == "gaussian"
     alike = [part.sums for scorer, part in pairs if (scorer.family == "gaussian") == is_identity]
     sums = merge(selected.geometry, alike)
+    is_exact = all(part.is_exact for part in parts)
+    conditional = sums.mean, sums.variance
+    if not is_exact:  # a term that no draw held has no conditional average
+        is_unseen = (sums.mean == 0) & (sums.variance == 0)
+        conditional = (
+            np.where(is_unseen, np.nan, sums.mean),
+            np.where(is_unseen, np.nan, sums.variance),
+        )
     return Averages(
         log_total,
         importance,
         np.sqrt(variance),
         weight_error,
-        all(part.is_exact for part in parts),
+        is_exact,
         full_average(sums, selected.geometry),
-        (sums.mean, sums.variance),
+        conditional,
     )

@@ -80,33 +80,36 @@ class SummingSweep(Sweep):
         return Moments(weights[None, None], noise)
 
     def halves(self, result: Moments) -> tuple[Moments, Moments]:
-        half = len(result.noise) // 2
-        first = Moments(result.matrix[:, :, :half], result.noise[:half])
-        return first, Moments(result.matrix[:, :, half:], result.noise[half:])
+        matrix, noise = result
+        half = len(noise) // 2
+        return Moments(matrix[..., :half], noise[:half]), Moments(matrix[..., half:], noise[half:])
 
     def join(
         self, level: int, steps: list[Step], kept: Moments, dropped: Moments | None
     ) -> Moments:
-        width, size = len(steps), len(steps) + len(kept.matrix)
+        (inner, noise), term, width = kept, self.terms[level], len(steps)
+        size = width + len(inner)
         origin = None if self.by_gram else self.origin[self.columns[len(self.columns) + 1 - size :]]
-        matrix = np.empty((size, size, len(kept.noise)))
-        matrix[width:, width:] = kept.matrix
+        matrix = np.empty((size, size, len(noise)))
+        corner = matrix[width:, width:]
+        corner[...] = inner
         for j in reversed(range(width)):
             loadings, inverse_pivot = steps[j]
             if origin is not None:
+                loadings = loadings.copy()
                 loadings[-1] -= origin[j] + origin[j + 1 :] @ loadings[:-1]
-            _extend(matrix[j:, j:], loadings, kept.noise * inverse_pivot)
-        self.present[self.terms[level]] += kept.matrix[-1, -1].sum()
+            _extend(matrix[j:, j:], loadings, noise * inverse_pivot)
+        self.present[term] += np.add.reduce(inner[-1, -1])
         if dropped is None:
-            return Moments(matrix, kept.noise)
-        self.absent[self.terms[level]] += dropped.matrix[-1, -1].sum()
-        matrix[width:, width:] += dropped.matrix
+            return Moments(matrix, noise)
+        self.absent[term] += np.add.reduce(dropped.matrix[-1, -1])
+        corner += dropped.matrix
         if origin is not None and origin[:width].any():  # a dropped column sits at −origin
             cross = origin[:width, None, None] * dropped.matrix[-1]
             matrix[:width, width:] += cross
             matrix[width:, :width] += cross.swapaxes(0, 1)
             matrix[:width, :width] += origin[:width, None, None] * cross[:, -1]
-        return Moments(matrix, kept.noise + dropped.noise)
+        return Moments(matrix, noise + dropped.noise)
 
     def _conditional(
         self, moments: Moments, present: Floats, absent: Floats
@@ -133,6 +136,5 @@ class SummingSweep(Sweep):
 def _extend(matrix: Floats, loadings: Floats, own_variance: Floats) -> None:
     """Fill the first row and column, for a coefficient equal to `−loadings · v`."""
     row = np.einsum("ijb,jb->ib", matrix[1:, 1:], loadings)
-    np.add(np.einsum("ib,ib->b", row, loadings), own_variance, out=matrix[0, 0])
-    np.negative(row, out=matrix[0, 1:])
-    matrix[1:, 0] = matrix[0, 1:]
+    matrix[1:, 0] = np.negative(row, matrix[0, 1:])
+    np.add(np.einsum("ib,ib->b", row, loadings), own_variance, matrix[0, 0])

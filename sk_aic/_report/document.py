@@ -1,6 +1,6 @@
 """Paragraphs and tables, laid out as plain text or as HTML."""
 
-import textwrap
+import re
 from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
@@ -39,7 +39,15 @@ class Summary:
 
 
 def _wrap(text: str, width: int) -> str:
-    return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+    """Breaks at spaces, but never before a plus sign or around an equals sign."""
+    first, *words = re.split(r"(?<![ =]) (?![ +=])", text)
+    lines = [first]
+    for word in words:
+        if len(lines[-1]) + len(word) < width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return "\n".join(lines)
 
 
 def _text_table(caption: str, columns: list[Column]) -> str:
@@ -52,10 +60,8 @@ def _text_table(caption: str, columns: list[Column]) -> str:
     for *fixed, last in zip(*laid_out, strict=True):
         start = "".join(f"{cell}  " for cell in fixed)
         if columns[-1].is_text:
-            last = _wrap(last, max(_PAGE_WIDTH - len(start), 40)).replace(
-                "\n", "\n" + " " * len(start)
-            )
-        lines.append((start + last).rstrip())
+            last = _wrap(last.rstrip(), max(_PAGE_WIDTH - len(start), 20))
+        lines.append((start + last.replace("\n", "\n" + " " * len(start))).rstrip())
     return "\n".join(lines)
 
 

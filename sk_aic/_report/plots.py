@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sk_aic._report.tables import coefficient_labels, coefficient_table, require_weights
+from sk_aic._report.tables import (
+    check_count,
+    coefficient_labels,
+    coefficient_table,
+    format_weights,
+    require_weights,
+)
 from sk_aic._types import Flags, Floats
 
 _ROW_INCHES, _CHARACTER_INCHES = 0.24, 0.075
@@ -57,6 +63,7 @@ class TopModelsDisplay(_Display):
     ) -> "TopModelsDisplay":
         """Terms that none of these models hold are left out."""
         check_is_fitted(selector)
+        check_count(n_models, "n_models")
         rows = {name: column[:n_models] for name, column in selector.results_.items()}
         names = selector.term_names_
         members = np.array([[name in terms for name in names] for terms in map(set, rows["terms"])])
@@ -75,7 +82,7 @@ class TopModelsDisplay(_Display):
         shades = np.where(self.members.T, np.exp(-self.delta / 2), np.nan)
         edges = np.arange(count + 1) - 0.5, np.arange(len(self.term_names) + 1) - 0.5
         ax.pcolormesh(*edges, shades, cmap="Blues", vmin=-0.5, vmax=1.15, edgecolors="white")
-        lines = {"weight": [f"{weight:.3f}" for weight in self.weights]}
+        lines = {"weight": format_weights(self.weights)}
         if np.isnan(self.weights).any():
             lines = {}
         lines["delta"] = [f"{delta:.2f}" for delta in self.delta]
@@ -105,6 +112,7 @@ class ImportanceDisplay(_Display):
         """Sampled weights get bars of two Monte Carlo standard errors."""
         check_is_fitted(selector)
         require_weights(selector, "ImportanceDisplay")
+        check_count(max_terms, "max_terms")
         order = np.argsort(-selector.importance_, kind="stable")[:max_terms]
         names = selector.term_names_[order]
         return cls(
@@ -149,7 +157,7 @@ class ScoreBySizeDisplay(_Display):
         ax.plot(self.sizes[best], self.scores[best], "o", color=_SELECTED, label=label)
         ax.set(xlabel="Number of terms", ylabel=f"Lowest {self.criterion}")
         ax.locator_params(axis="x", integer=True)
-        ax.legend(frameon=False)
+        ax.legend()
         return self
 
 
@@ -182,6 +190,8 @@ class CoefficientDisplay(_Display):
     def plot(self, ax: Any = None) -> "CoefficientDisplay":
         ax, rows = self._axes(ax, self.names), np.arange(len(self.names))
         bounded = np.isfinite(self.lower)
+        ax.grid(axis="y", color="0.92")
+        ax.set_axisbelow(True)
         ax.axvline(0, color="0.6", linewidth=0.8)
         ax.hlines(rows[bounded], self.lower[bounded], self.upper[bounded], color=_SELECTED)
         ax.plot(self.estimate, rows, "o", color=_SELECTED, markersize=4)

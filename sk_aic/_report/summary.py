@@ -6,15 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from sk_aic._families.scorer import CLASSES
 from sk_aic._report.document import Column, Summary
-from sk_aic._report.tables import coefficient_labels, coefficient_table
+from sk_aic._report.tables import check_count, coefficient_labels, coefficient_table, format_weights
 from sk_aic._rules import Rules, count_subsets
 
 _COUNTING_EFFORT = 2**13  # enough for twelve main effects with all their pairs
+_FAMILY_NAMES = {
+    "gaussian": "Gaussian",
+    "poisson": "Poisson",
+    "negative_binomial": "negative binomial",
+    "gamma": "Gamma",
+}
 _DISPERSIONS = {"theta_": "theta", "shape_": "shape", "c_hat_": "c-hat"}
 
 
 def summarise(selector: Any, max_rows: int) -> Summary:
+    check_count(max_rows, "max_rows")
     facts = selector._facts
     blocks = [
         f"{_candidates(selector)} {_proof(selector)} {_weights(selector)}",
@@ -38,10 +46,11 @@ def _candidates(selector: Any) -> str:
         count *= len(facts["families"])
         is_exact &= facts["all_are_candidates"]
     shown = f"{count:,}" if count < 10**15 else f"{Decimal(count):.2e}"
-    families = " and ".join(family.replace("_", " ") for family in facts["families"])
+    families = ", ".join(map(_family, facts["families"]))
+    n_terms = len(selector.term_names_)
     return (
         f"{'' if is_exact else 'At most '}{shown} candidate model{'s' * (count != 1)} "
-        f"({families}) from {len(selector.term_names_)} terms, n = {facts['n']:,.0f}."
+        f"({families}) from {n_terms} term{'s' * (n_terms != 1)}, n = {facts['n']:,.0f}."
     )
 
 
@@ -80,12 +89,15 @@ def _selected(selector: Any) -> str:
         if hasattr(selector, name)
     ]
     if len(facts["families"]) > 1:
-        details.insert(0, selector.family_.replace("_", " "))
+        details.insert(0, _family(selector.family_))
     if facts["status"] != "ok":
         details.append(facts["status"])
     text = f"Selected: {_terms(selector.best_terms_)} ({', '.join(details)})."
     if selector.best_terms_ != selector.results_["terms"][0]:
         text += " It has the fewest parameters within the parsimony margin of the minimum."
+    if (offset := selector._predictor["offset"]) is not None:
+        name = getattr(selector, "feature_names_in_", {offset: f"x{offset}"})[offset]
+        text += f" Every model has the offset {name}."
     return text
 
 
@@ -100,11 +112,11 @@ def _ranked_models(selector: Any, max_rows: int) -> tuple[str, list[Column]]:
         Column("delta", _format(rows["delta"], ".2f")),
     ]
     if facts["weights"]:
-        columns.append(Column("weight", _format(rows["weight"], ".3f")))
-        columns.append(Column("cum.", _format(rows["cumulative_weight"], ".3f")))
+        columns.append(Column("weight", format_weights(rows["weight"])))
+        columns.append(Column("cum.", format_weights(rows["cumulative_weight"])))
     columns.append(Column("R2", _format(rows["r2"], ".3f")))
     if len(facts["families"]) > 1:
-        columns.append(Column("family", rows["family"], True))
+        columns.append(Column("family", [*map(_family, rows["family"])], True))
     if any(status != "ok" for status in rows["status"]):
         columns.append(Column("status", rows["status"], True))
     columns.append(Column("terms", [_terms(terms) for terms in rows["terms"]], True))
@@ -128,7 +140,17 @@ def _coefficients(selector: Any) -> tuple[str, list[Column]]:
         ]
         headings = (prefix.strip() or "selected", "SE", "2.5%", "97.5%")
         columns += [Column(*pair) for pair in zip(headings, cells, strict=True)]
-    return "Coefficients", columns
+    return f"Coefficients{_scale(selector)}", columns
+
+
+def _scale(selector: Any) -> str:
+    if selector.family_ == "gaussian":
+        return ""
+    if selector.family_ not in CLASSES:
+        return " (log scale)"
+    if selector._predictor["is_proportion"]:
+        return " (log odds)"
+    return f" (log odds against class {selector.classes_[0]})"
 
 
 def _caveat(selector: Any) -> str:
@@ -152,6 +174,10 @@ def _importance(selector: Any) -> tuple[str, list[Column]]:
     if selector._facts["weights"] == "sampled":
         columns.append(Column("MC error", _format(selector.importance_error_[order], ".3f")))
     return "Importance (summed weight of the candidates that hold the term)", columns
+
+
+def _family(family: str) -> str:
+    return _FAMILY_NAMES.get(family, family)
 
 
 def _terms(terms: tuple[str, ...]) -> str:

@@ -1,6 +1,6 @@
 """Tables drawn from a fitted selector's stored state."""
 
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,17 @@ def confidence_rows(selector: Any, level: float) -> dict[str, np.ndarray]:
             "Fit again with a larger n_models (and max_delta, if set)."
         )
     return {name: column[:count].copy() for name, column in selector.results_.items()}
+
+
+def format_weights(weights: np.ndarray) -> list[str]:
+    """Among very many candidates, even the best weight rounds to zero in three decimals."""
+    layout = ".3f" if weights[0] >= 0.01 else ".1e"
+    return [format(weight, layout) for weight in weights]
+
+
+def check_count(count: Any, name: str) -> None:
+    if not (isinstance(count, Integral) and int(count) > 0):
+        raise ValueError(f"{name} must be a positive integer, not {count!r}.")
 
 
 def _check_level(level: Any) -> None:

@@ -7,6 +7,7 @@ one; after that they are visited in turn, so memory does not grow with the numbe
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -118,6 +119,19 @@ def _subset_sums(values: tuple[int, ...]) -> Ints:
     return sums
 
 
+class Opening(NamedTuple):
+    """The first levels, as far as one batch holds them: for few terms, all of the way down."""
+
+    key: tuple[Any, ...]
+    batch: Any
+    path: Path
+    steps: list[list[Step]]  # per level
+
+
+# The sweep that sums starts just as the one that ranked did. An entry goes with its scorer.
+_OPENINGS: WeakKeyDictionary[LeastSquares, Opening] = WeakKeyDictionary()
+
+
 class Sweep(ABC):
     """Calls `leaves` on every batch that reaches `last_level`, and `join` on the way back up."""
 
@@ -148,19 +162,14 @@ class Sweep(ABC):
         )
 
     def run(self) -> Any:
-        factor = self.scorer.geometry.factor.take([*self.columns, -1], axis=1)
-        batch: Any
-        if self.by_gram:
-            batch = GramBatch((factor.T @ factor)[:, :, None])
-        else:
-            batch = ResidualBatch(factor.T[:, :, None].copy(), np.zeros(1), np.zeros(1, np.int64))
-        forced_steps = []
-        for level in range(self.n_forced):  # a loop, as there may be more than stack frames
-            batch, steps = self._keep(level, batch)
-            forced_steps.append(steps)
-        result = self._descend(self.n_forced, batch, Path(0, sum(map(len, forced_steps)), (), ()))
-        for level in reversed(range(self.n_forced)):
-            result = self.join(level, forced_steps[level], result, None)
+        key = (self.terms, self.n_forced, self.last_level, self.most_joined)
+        opening = _OPENINGS.get(self.scorer)
+        if opening is None or opening.key != key:
+            opening = _OPENINGS[self.scorer] = self._open(key)
+        result = self._descend(len(opening.steps), opening.batch, opening.path)
+        for level in reversed(range(len(opening.steps))):
+            results = (result, None) if level < self.n_forced else self.halves(result)
+            result = self.join(level, opening.steps[level], *results)
         return result
 
     @abstractmethod
@@ -195,13 +204,33 @@ class Sweep(ABC):
                 allowed[allowed] = geometry.active_columns(self.members(codes[allowed]))[1]
         return allowed
 
+    def _open(self, key: tuple[Any, ...]) -> Opening:
+        factor = self.scorer.geometry.factor.take([*self.columns, -1], axis=1)
+        batch: Any
+        if self.by_gram:
+            batch = GramBatch((factor.T @ factor)[:, :, None])
+        else:
+            batch = ResidualBatch(factor.T[:, :, None].copy(), np.zeros(1), np.zeros(1, np.int64))
+        path, levels = Path(0, 0, (), ()), []
+        for level in range(self.last_level):
+            if level >= self.n_forced and not self._may_join(batch, path):
+                break
+            kept, steps = self._keep(level, batch)
+            levels.append(steps)
+            if level < self.n_forced:
+                batch, path = kept, path.kept(0, len(steps))
+            else:
+                batch = kept.joined(batch.drop(len(steps)))
+                path = path.varied(1 << (level - self.n_forced), len(steps))
+        return Opening(key, batch, path, levels)
+
     def _descend(self, level: int, batch: Any, path: Path) -> Any:
         if level == self.last_level:
             return self.leaves(batch, path)
         kept, steps = self._keep(level, batch)
         bit, width = 1 << (level - self.n_forced), len(steps)
         dropped = batch.drop(width)
-        if kept.matrix.size <= _BATCH_CELLS and len(path.bits) < self.most_joined:
+        if self._may_join(kept, path):
             kept = kept.joined(dropped)
             results = self.halves(self._descend(level + 1, kept, path.varied(bit, width)))
         else:
@@ -211,6 +240,9 @@ class Sweep(ABC):
                 self._descend(level + 1, dropped, path),
             )
         return self.join(level, steps, *results)
+
+    def _may_join(self, batch: Any, path: Path) -> bool:
+        return batch.matrix.size <= _BATCH_CELLS and len(path.bits) < self.most_joined
 
     def _keep(self, level: int, batch: Any) -> tuple[Any, list[Step]]:
         steps = []

@@ -36,14 +36,19 @@ def run_chain(
     np.random.seed(seed)  # noqa: NPY002 (Numba's own generator, private to this thread)
     load(tableau, anchor)
     anchor_score, arrivals = current_score(tableau), 0.0
-    warm_up = len(draws) * thinning // 8
+    warm_up = len(draws) * thinning // 4
+    # At a limit on size a scan can hardly move, and swaps do the mixing.
+    is_limited = rules.min_size > 0 or rules.max_size < len(anchor)
+    n_swaps = 1 + is_limited * min(rules.max_size // 2, 7)
     for sweep in range(warm_up):  # from hot to cold, so that chains start in different places
         scan(tableau, rules, min(0.4 + 1.2 * sweep / warm_up, 1.0), inclusion, 0.0)
-        swap(tableau, rules)
+        for _ in range(n_swaps):
+            swap(tableau, rules)
     for draw in range(len(draws)):
         for _ in range(thinning):
             scan(tableau, rules, 1.0, inclusion, 1.0 / (thinning * len(draws)))
-            swap(tableau, rules)
+            for _ in range(n_swaps):
+                swap(tableau, rules)
         for term in range(len(anchor)):
             draws[draw, term] = tableau.state[term]
         scores[draw] = current_score(tableau)
