@@ -23,7 +23,7 @@ def fitted_attributes(problem: Problem, analysis: Analysis, average: bool) -> di
     scorer = next(scorer for scorer in problem.scorers if scorer.family == family)
     _, estimates = scorer.estimate(selected.members)
     averages = analysis.weighed and combine(problem.scorers, analysis.weighed, scorer)
-    terms = np.flatnonzero(selected.members[0]).tolist()
+    terms = selected.members[0].nonzero()[0].tolist()
     support = np.zeros(problem.table.n_columns, dtype=bool)
     support[[j for term in terms for j in design.term_inputs[term]]] = True
     log_likelihood, is_exact = float(selected.log_likelihood[0]), selected.status[0] == EXACT_FIT
@@ -31,6 +31,7 @@ def fitted_attributes(problem: Problem, analysis: Analysis, average: bool) -> di
     is_proved = analysis.is_finished and analysis.gap == 0 and analysis.ranking.all_converged
     log_total = averages.log_total if averages else np.nan
     attributes = {
+        "n_features_in_": problem.table.n_columns,
         "support_": support,
         "term_names_": np.array(design.term_names, dtype=object),
         "best_terms_": tuple(design.term_names[term] for term in terms),
@@ -110,11 +111,12 @@ def _coefficient_tables(
 ) -> dict[str, dict[str, Any]]:
     geometry, intercept = scorer.geometry, scorer.setting.intercept
     names = np.array(["(Intercept)", *problem.design.column_names], dtype=object)
-    names = names[np.append(0, 1 + geometry.columns)]
-    units = np.append(1.0, geometry.scale[:-1])
+    names = names[np.concatenate(([0], 1 + geometry.columns))]
+    units = np.concatenate(([1.0], geometry.scale[:-1]))
 
     def table(shown: Flags, mean: Floats, variance: Floats, df: float = np.inf) -> dict[str, Any]:
-        estimate, std_error = (mean / units)[:, shown], (np.sqrt(variance) / units)[:, shown]
+        estimate = (mean / units).compress(shown, axis=1)
+        std_error = (np.sqrt(variance) / units).compress(shown, axis=1)
         return {"name": names[shown], "estimate": estimate, "std_error": std_error, "df": df}
 
     active = geometry.active_columns(members[None])[0][0]
@@ -122,8 +124,10 @@ def _coefficient_tables(
     has_scale = (
         scorer.family in ("gaussian", "lognormal", "gamma") or scorer.setting.criterion in QUASI
     )
-    df = float(scorer.residual_df[active.sum()]) if has_scale else np.inf
-    tables = {"best": table(np.append(intercept, active), best.coef[0], best.variance[0], df)}
+    df = float(scorer.residual_df[np.count_nonzero(active)]) if has_scale else np.inf
+    tables = {
+        "best": table(np.concatenate(([intercept], active)), best.coef[0], best.variance[0], df)
+    }
     if averages:
         shown = by_coefficient(averages.importance > 0, geometry, intercept)
         tables["full"] = table(shown, *averages.full)
@@ -158,9 +162,9 @@ def _predictor(
 ) -> dict[str, Any]:
     """Only the terms in use are kept, so that other columns may hold anything at `predict`."""
     design = problem.design
-    columns = sorted(column for term in terms for column in design.term_columns[term])
+    columns = sorted([column for term in terms for column in design.term_columns[term]])
     for component in components:
-        component["coef"] = component["coef"][:, :, [0, *(column + 1 for column in columns)]]
+        component["coef"] = component["coef"].take([0] + [j + 1 for j in columns], axis=2)
     return {
         "coding": design.coding,
         "terms": terms,

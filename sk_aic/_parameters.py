@@ -1,7 +1,6 @@
 """Checks the selector's parameters, and works out which model they describe."""
 
 from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,9 @@ from sklearn.linear_model import (
 from sk_aic._criteria import LABELS, QUASI
 from sk_aic._families.scorer import CLASSES, DENSITIES, FAMILIES
 
+_INTEGER = (int, np.integer)
+_NUMBER = (float, np.floating, *_INTEGER)
+
 
 class ModelChoice(NamedTuple):
     families: list[str]  # "multinomial" becomes "binomial" if y turns out to have two classes
@@ -25,29 +27,29 @@ class ModelChoice(NamedTuple):
 
 def check_parameters(selector: Any) -> None:
     for name, kind, lowest, others in (
-        ("criterion", Real, 0, tuple(LABELS)),
+        ("criterion", _NUMBER, 0, tuple(LABELS)),
         ("weight_type", None, 0, ("frequency", "precision")),
-        ("min_features", Integral, 0, ()),
-        ("max_features", Integral, 0, (None,)),
-        ("n_models", Integral, 1, ("all",)),
-        ("max_delta", Real, 0, (None, np.inf)),
+        ("min_features", _INTEGER, 0, ()),
+        ("max_features", _INTEGER, 0, (None,)),
+        ("n_models", _INTEGER, 1, ("all",)),
+        ("max_delta", _NUMBER, 0, (None, np.inf)),
         ("per_size", None, 0, (False, True)),
-        ("parsimony_margin", Real, 0, ()),
+        ("parsimony_margin", _NUMBER, 0, ()),
         ("compute_weights", None, 0, ("auto", False, True)),
         ("average", None, 0, (False, True)),
-        ("max_time", Real, 0, (None, np.inf)),
-        ("tol", Real, 0, ()),
-        ("verbose", Integral, 0, (False, True)),
+        ("max_time", _NUMBER, 0, (None, np.inf)),
+        ("tol", _NUMBER, 0, ()),
+        ("verbose", _INTEGER, 0, (False, True)),
     ):
         _check(name, getattr(selector, name), kind, lowest, others)
     if selector.n_jobs is not None and (
-        not isinstance(selector.n_jobs, Integral) or not selector.n_jobs
+        not isinstance(selector.n_jobs, _INTEGER) or not selector.n_jobs
     ):
         raise ValueError(
             f"n_jobs must be None or an integer other than 0, not {selector.n_jobs!r}."
         )
     if not isinstance(selector.random_state, np.random.RandomState):
-        _check("random_state", selector.random_state, Integral, 0, (None,))
+        _check("random_state", selector.random_state, _INTEGER, 0, (None,))
     if not isinstance(selector.formula, (str, type(None))):
         raise ValueError(f"formula must be a string, such as 'a * b', not {selector.formula!r}.")
     if not isinstance(selector.requires, (Mapping, type(None))):
@@ -128,13 +130,13 @@ def _check_comparable(families: list[str], criterion: Any) -> None:
 
 
 def _check(name: str, value: Any, kind: Any, lowest: int, others: tuple[Any, ...]) -> None:
-    is_flag = isinstance(value, (bool, np.bool_))
+    is_flag = type(value) in (bool, np.bool_)
     if kind and isinstance(value, kind) and not is_flag and lowest <= value < np.inf:
         return
     if (is_flag or value is None or isinstance(value, (str, float))) and value in others:
         return
     allowed = [repr(other) for other in others if other != np.inf]
     if kind:
-        allowed.append(f"{'an integer' if kind is Integral else 'a number'} of at least {lowest}")
+        allowed.append(f"{'an integer' if kind is _INTEGER else 'a number'} of at least {lowest}")
     choices = " or ".join(filter(None, [", ".join(allowed[:-1]), allowed[-1]]))
     raise ValueError(f"{name} must be {choices}, not {value!r}.")

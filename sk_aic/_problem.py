@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils.validation import has_fit_parameter
 
 from sk_aic._control import Control
 from sk_aic._criteria import QUASI
@@ -57,15 +58,15 @@ def prepare(selector: Any, X: Any, y: Any, sample_weight: Any, control: Control)
     design = build_design(table, selector.groups, selector.formula, offset, model.intercept)
     by_column = selector.groups is None and selector.formula is None
     finder = constraints.TermFinder(design, table.names, by_column)
-    rules = constraints.build_rules(selector, finder)
-    listed = constraints.list_candidates(selector, finder, rules)
+    forced = np.zeros(len(design.term_names), dtype=bool)
+    optional = sum(map(len, design.term_columns))
+    for term in finder.many(selector.always_include, "always_include"):
+        forced[term] = True
+        optional -= len(design.term_columns[term])
+    rules = constraints.build_rules(selector, finder, forced)
+    listed = constraints.list_candidates(selector, finder, rules, forced)
 
     n = table.n_rows if weights is None or precision else weights.sum()
-    forced = np.zeros(len(rules.root), dtype=bool)
-    forced[finder.many(selector.always_include, "always_include")] = True
-    optional = sum(
-        len(c) for c, f in zip(design.term_columns, forced.tolist(), strict=True) if not f
-    )
     setting = Setting(
         selector.criterion, model.intercept, weights, precision, float(n), forced, optional
     )
@@ -163,6 +164,8 @@ def _make_refit(
             f"limit is {MAX_REFITS:,}. Lower max_features, or use LinearRegression(), which "
             "needs no refits."
         )
+    if data.setting.weights is not None and not has_fit_parameter(estimator, "sample_weight"):
+        raise ValueError(f"sample_weight was passed, but estimator={estimator!r} takes none.")
     X = np.empty((data.design.rows.n_rows, gaussian.geometry.n_columns))
     _copy_columns(data.design.rows, gaussian.geometry, X.T)
     y = data.response.values if data.offset is None else data.response.values - data.offset
@@ -198,6 +201,8 @@ def _cap_size(rules: Rules, scorer: Scorer) -> Rules:
 
 
 def _check_forced(scorer: Scorer, rules: Rules, names: list[str]) -> None:
+    if scorer.geometry.is_independent:
+        return
     forced = rules.root == KEPT
     if forced.any() and not scorer.geometry.active_columns(forced[None])[1][0]:
         culprits = [names[term] for term in np.flatnonzero(forced & scorer.geometry.entangled)]

@@ -46,7 +46,7 @@ def reduce_rows(
     rows: Rows, y: Floats, y_epsilon: float, weights: Floats | None, intercept: bool
 ) -> Reduction:
     """By Cholesky where that is accurate, and otherwise by Householder reflections."""
-    rows = rows._replace(epsilon=np.append(rows.epsilon, y_epsilon))
+    rows = rows._replace(epsilon=np.concatenate((rows.epsilon, [y_epsilon])))
     n = rows.n_rows if weights is None else max(rows.n_rows, float(weights.sum()))
     with np.errstate(all="ignore"):
         reduction = _by_cholesky(rows, y, weights, intercept)

@@ -184,6 +184,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         """Search all candidates. X is an array, a sparse matrix, or a pandas or polars frame."""
         self._forget()  # a fit that fails or is interrupted must not leave an old answer behind
         check_parameters(self)
+        if is_frame(X):
+            validate_data(self, X, skip_check_array=True)  # records the names
         control = Control(self.max_time, self.n_jobs, self.verbose)
         try:
             with one_blas_thread():
@@ -193,7 +195,6 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             control.report("done", 1.0, analysis.ranking.best, analysis.gap)
         finally:
             control.close()
-        validate_data(self, problem.table.checked, skip_check_array=True)
         vars(self).update(attributes)
         self._fit_estimator(problem)
         for warning in diagnose(self, problem, analysis):

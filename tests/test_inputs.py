@@ -133,7 +133,9 @@ def test_data_types(data, dtype):
         lambda X: pd.DataFrame(named(X)).map(decimal.Decimal),
         lambda X: pd.DataFrame(named(X)).astype(pd.SparseDtype(float, 0)),
         lambda X: pd.DataFrame(named(X)).astype({"a": "int8", "c": "float32"}),
+        lambda X: pd.DataFrame(named(X)).astype({"a": "int8", "c": "int64"}),
         lambda X: pl.DataFrame(named(X)),
+        lambda X: pl.DataFrame(named(X)).cast({"a": pl.Int8, "c": pl.Int64}),
         lambda X: pl.DataFrame(named(X)).cast({"a": pl.Int16, "c": pl.Decimal(9, 2)}),
     ],
 )

@@ -13,6 +13,7 @@ from sklearn.linear_model import (
     HuberRegressor,
     LinearRegression,
     Ridge,
+    TheilSenRegressor,
     TweedieRegressor,
 )
 
@@ -73,6 +74,11 @@ def test_sparse_input_with_an_estimator_that_wants_it_dense(data):
     X, y = data
     selector = AICSubsetSelector(BayesianRidge()).fit(sparse.csr_array(X), y)
     assert_allclose(selector.estimator_.predict(selector.transform(X)), selector.predict(X))
+
+
+def test_weights_for_an_estimator_that_takes_none(data):
+    with pytest.raises(ValueError, match=r"sample_weight.*TheilSenRegressor"):
+        AICSubsetSelector(TheilSenRegressor()).fit(*data, np.ones(50))
 
 
 def test_a_log_link_is_not_mistaken_for_a_linear_model(data):

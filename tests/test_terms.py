@@ -53,6 +53,7 @@ def assert_scores_match_statsmodels(selector, frame):
     [
         ["ac", "b", "ac", "d"],
         np.array(["ac", "b", "ac", "d"]),
+        pd.Series(["ac", np.nan, "ac", np.nan]),
         {"ac": ["a", "c"]},
         {"ac": [2, 0]},
         lambda name: "ac" if name in "ac" else name,
@@ -133,6 +134,7 @@ def test_a_redundant_candidate_is_left_out_with_a_warning(frame):
         ({"formula": "a + (b"}, "formula.*cannot be evaluated"),
         ({"formula": "a + np.log(b b)"}, "formula.*cannot be evaluated"),
         ({"formula": "a - 1"}, "fit_intercept=False"),
+        ({"formula": "a + 2:b"}, "scales a term"),
         ({"formula": "1"}, "no term"),
         ({"formula": "np.log(a - 2)"}, r"NaN.*'np.log\(a - 2\)'"),
     ],
@@ -159,6 +161,8 @@ def test_forced_terms_must_add_something(frame):
         ("a + I(a ** 2) + C(g)", 8),
         ("bs(c, df=4) + a", 4),
         ("center(a) * b", 5),
+        ("C(g, Sum) * a + C(d > 2)", 10),
+        ("bs(a, df=3) * g + b", 10),
     ],
 )
 def test_formula(frame, formula, count):
@@ -166,7 +170,9 @@ def test_formula(frame, formula, count):
     assert len(selector.results_["terms"]) == count
     assert_scores_match_statsmodels(selector, frame)
     direct = smf.ols("y ~ " + "+".join(selector.best_terms_), frame).fit()
-    restored = pickle.loads(pickle.dumps(selector))
+    stored = pickle.dumps(selector)
+    assert b"formulaic" not in stored and b"pandas" not in stored
+    restored = pickle.loads(stored)
     assert_allclose(restored.predict(frame[[*"abcdg"]][:2]), direct.fittedvalues[:2])
 
 
@@ -203,6 +209,15 @@ def test_a_column_may_share_its_name_with_a_function_or_an_argument(frame):
     formula = "C + C(g) + bs(df, df=3) + np.log(Sepal.Length)"
     selector = fit(frame, ["C", "df", "Sepal.Length", "g"], formula=formula)
     assert selector.best_terms_ == tuple(formula.split(" + ")) and selector.support_.all()
+
+
+def test_a_spline_outside_its_range(frame):
+    beyond = frame[["a"]] + 5
+    with pytest.raises(ValueError, match=r"bs\(a, df=4\).*extrapolation"):
+        fit(frame, "a", formula="bs(a, df=4)").predict(beyond)
+    selector = fit(frame, "a", formula="bs(a, df=3, extrapolation='extend')")
+    cubic = np.polynomial.Polynomial.fit(frame.a, frame.y, 3)
+    assert_allclose(selector.predict(beyond), cubic(beyond.a))
 
 
 def test_formula_on_an_array(frame):

@@ -46,21 +46,23 @@ def code_columns(table: Table, intercept: bool) -> Design:
     levels = learn_levels(table, inputs)
     # Without an intercept there is no reference level to measure from.
     coding = {"levels": levels, "first_level": int(intercept), "formula": None}
-    names: list[str] = []
-    term_columns = []
-    for j, name in enumerate(table.names):
-        own = [f"{name}[{level}]" for level in levels[j][intercept:]] if j in levels else [name]
-        term_columns.append(list(range(len(names), len(names) + len(own))))
-        names += own
-    check_width(len(names))
+    term_inputs = [[j] for j in inputs]
+    names, term_columns = table.names, term_inputs
+    if levels:
+        names, term_columns = [], []
+        for j, name in enumerate(table.names):
+            own = [f"{name}[{level}]" for level in levels[j][intercept:]] if j in levels else [name]
+            term_columns.append(list(range(len(names), len(names) + len(own))))
+            names += own
+        check_width(len(names))
     rows = coded_rows(table, coding, inputs)
-    return Design(rows, names, table.names, term_columns, [[j] for j in inputs], [], coding)
+    return Design(rows, names, table.names, term_columns, term_inputs, [], coding)
 
 
 def coded_rows(table: Table, coding: dict[str, Any], inputs: Sequence[int]) -> Rows:
     """The design columns that come from the given columns of X."""
     levels, first = coding["levels"], coding["first_level"]
-    if table.matrix is not None and not any(j in levels for j in inputs):
+    if table.matrix is not None and levels.keys().isdisjoint(inputs):
         return table.numeric_rows(inputs)
     parts, epsilon = [], []
     for j in inputs:

@@ -38,10 +38,9 @@ class TermFinder:
         return sorted({self.one(reference, parameter) for reference in as_list(references)})
 
 
-def build_rules(selector: Any, finder: TermFinder) -> Rules:
+def build_rules(selector: Any, finder: TermFinder, forced: Flags) -> Rules:
     design = finder.design
-    root = np.full(len(design.term_names), OPEN, dtype=np.int8)
-    root[finder.many(selector.always_include, "always_include")] = KEPT
+    root = np.where(forced, np.int8(KEPT), np.int8(OPEN))
     needs = design.needs + [
         (finder.one(term, "requires"), needed)
         for term, others in (selector.requires or {}).items()
@@ -80,15 +79,14 @@ def settled(rules: Rules, culprits: str) -> Rules:
     return rules._replace(root=root)
 
 
-def list_candidates(selector: Any, finder: TermFinder, rules: Rules) -> Flags | None:
+def list_candidates(selector: Any, finder: TermFinder, rules: Rules, forced: Flags) -> Flags | None:
     """The hand-picked subsets, each with the terms of `always_include`."""
     if selector.candidates is None:
         return None
     if isinstance(selector.candidates, (str, Mapping)) or not np.iterable(selector.candidates):
         raise ValueError(f"candidates must be a list of subsets, not {selector.candidates!r}.")
     subsets = list(selector.candidates)
-    members = np.zeros((len(subsets), len(rules.root)), dtype=bool)
-    members[:, finder.many(selector.always_include, "always_include")] = True
+    members = np.tile(forced, (len(subsets), 1))
     for row, subset in zip(members, subsets, strict=True):
         row[finder.many(subset, "candidates")] = True
     if not subsets:

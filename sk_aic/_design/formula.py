@@ -1,9 +1,11 @@
 """Terms from a formula. The only formulaic import."""
 
+import copy
 import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -26,6 +28,7 @@ try:
     from formulaic import Formula, ModelSpec
     from formulaic.errors import DataMismatchWarning, FormulaicError
     from formulaic.formula import SimpleFormula
+    from formulaic.parser.types import Factor
 except ImportError as error:
     raise ImportError(
         "formula= needs formulaic: install sk-aic with its [formula] extra."
@@ -44,22 +47,30 @@ _TOKEN = re.compile(
 
 
 def code_formula(table: Table, text: str, intercept: bool, offset: int | None) -> Design:
-    def restored(aliased: str) -> str:
-        return _ALIAS.sub(lambda match: table.names[int(match[1])], aliased)
-
+    restored = partial(_without_aliases, table.names)
     try:
-        formula = _parse(text, table.names, offset)
+        aliased = _with_aliases(text, table.names, offset)
+        formula = _parse(aliased, text)
         inputs = _inputs(formula)
         if offset in inputs:
             raise ValueError(f"The offset {table.names[offset]!r} cannot also be in the formula.")
         coding: dict[str, Any] = {"levels": learn_levels(table, inputs), "first_level": 1}
         data = _data(table, coding, inputs)
         _check_size(formula, data)
-        matrix = _evaluate(ModelSpec(formula=formula, output="numpy", na_action="ignore"), data)
+        matrix = _evaluate(formula, data, {}, {})
     except (FormulaicError, SyntaxError) as error:
         reason = restored(re.sub(r"\x1b\[[\d;]*m", "", str(error)))  # without terminal colours
         raise ValueError(f"formula={text!r} cannot be evaluated: {reason}") from None
-    spec = coding["formula"] = matrix.model_spec
+    spec = matrix.model_spec
+    coding["formula"] = {  # none of formulaic's objects, which a pickle would depend on
+        "text": aliased,
+        "transforms": spec.transform_state,
+        "categories": {
+            factor: list(state["categories"])
+            for factor, (_, state) in spec.encoder_state.items()
+            if "categories" in state
+        },
+    }
     terms = [term for term in spec.formula if term.degree > 0]
     _check_coding(spec, terms, intercept, restored)
     # Column 0 is formulaic's intercept, which is handled apart.
@@ -71,7 +82,7 @@ def code_formula(table: Table, text: str, intercept: bool, offset: int | None) -
         (i, j) for i, own in enumerate(factors) for j, other in enumerate(factors) if other < own
     ]
     term_names = [restored(_label(term.factors)) for term in terms]
-    rows = _rows(np.asarray(matrix, dtype=float)[:, 1:])
+    rows = _rows(matrix)
     return Design(rows, names, term_names, term_columns, term_inputs, needs, coding)
 
 
@@ -79,22 +90,28 @@ def formula_rows(
     table: Table, coding: dict[str, Any], terms: Sequence[int], inputs: Sequence[int]
 ) -> Rows:
     """The columns of the given terms, which read the given columns of X."""
-    spec = coding["formula"]
-    wanted = [term for term in spec.formula if term.degree > 0]
     if not terms:
-        return _rows(np.empty((table.n_rows, 0)))
-    data = _data(table, coding, inputs)
-    subset = spec.subset([wanted[term] for term in terms], ordering="none")
+        return _rows(np.ones((table.n_rows, 1)))
+    stored, data = coding["formula"], _data(table, coding, inputs)
+    intercept, *every_term = Formula(stored["text"])
+    # The terms respect marginality, so they are coded as they were in the largest model.
+    subset = SimpleFormula([intercept, *(every_term[term] for term in terms)])
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataMismatchWarning)
         try:
-            return _rows(np.asarray(_evaluate(subset, data), dtype=float))
+            matrix = _evaluate(subset, data, stored["transforms"], stored["categories"])
         except DataMismatchWarning as warning:
-            raise _find_unseen(subset, data, table.names) or ValueError(str(warning)) from None
+            raise _find_unseen(stored["categories"], data, table.names) or ValueError(
+                _without_aliases(table.names, str(warning))
+            ) from None
+        except FormulaicError as error:
+            reason = _without_aliases(table.names, str(error))
+            raise ValueError(f"formula cannot be evaluated on these rows: {reason}") from None
+    return _rows(matrix)
 
 
-def _parse(text: str, names: list[str], offset: int | None) -> Any:
-    formula = Formula(_with_aliases(text, names, offset))
+def _parse(aliased: str, text: str) -> Any:
+    formula = Formula(aliased)
     if not isinstance(formula, SimpleFormula):
         raise ValueError(f"formula={text!r} must list the terms only, without '~' or '|'.")
     if not any(term.degree == 0 for term in formula):
@@ -102,6 +119,8 @@ def _parse(text: str, names: list[str], offset: int | None) -> Any:
             f"formula={text!r} removes the intercept. For that, pass an estimator with "
             "fit_intercept=False."
         )
+    if any(len(term.factors) > term.degree > 0 for term in formula):
+        raise ValueError(f"formula={text!r} scales a term by a number. Write it as I(2 * a).")
     if len(formula) == 1:
         raise ValueError(f"formula={text!r} has no term to select.")
     return formula
@@ -125,6 +144,10 @@ def _with_aliases(text: str, names: list[str], offset: int | None) -> str:
         return aliases.get(owner, owner) + dot + attribute
 
     return _TOKEN.sub(replace, text)
+
+
+def _without_aliases(names: list[str], text: str) -> str:
+    return _ALIAS.sub(lambda match: names[int(match[1])], text)
 
 
 def _label(factors: Any) -> str:
@@ -159,7 +182,20 @@ def _check_size(formula: Any, data: Any) -> None:
     check_width(sum(math.prod(widths.get(f.expr, 1) for f in term.factors) for term in formula) - 1)
 
 
-def _evaluate(spec: Any, data: Any) -> Any:
+def _evaluate(
+    formula: Any, data: Any, transforms: dict[str, Any], categories: dict[str, list[Any]]
+) -> Any:
+    """`transforms` and `categories` hold what `fit` learned, such as a spline's knots."""
+    spec = ModelSpec(
+        formula=formula,
+        output="numpy",
+        na_action="ignore",
+        transform_state=copy.deepcopy(transforms),
+        encoder_state={
+            factor: (Factor.Kind.CATEGORICAL, {"categories": levels})
+            for factor, levels in categories.items()
+        },
+    )
     with np.errstate(all="ignore"):  # a NaN is reported later, with its column's name
         return spec.get_model_matrix(data, context={})
 
@@ -183,16 +219,19 @@ def _check_coding(
                 )
 
 
-def _find_unseen(spec: Any, data: Any, names: list[str]) -> ValueError | None:
+def _find_unseen(
+    categories: dict[str, list[Any]], data: Any, names: list[str]
+) -> ValueError | None:
     """Name the new level of a numeric column that the formula made categorical."""
     for j, name in enumerate(names):
-        state = spec.encoder_state.get(f"C({_alias(j)})") if _alias(j) in data else None
-        for value in data[_alias(j)].unique().tolist() if state else []:
-            if value not in state[1]["categories"]:
+        levels = categories.get(f"C({_alias(j)})", []) if _alias(j) in data else []
+        for value in data[_alias(j)].unique().tolist() if levels else []:
+            if value not in levels:
                 return unseen_level(name, value)
     return None
 
 
-def _rows(matrix: np.ndarray) -> Rows:
+def _rows(with_intercept: Any) -> Rows:
+    matrix = np.asarray(with_intercept, dtype=float)[:, 1:]
     check_width(matrix.shape[1])
     return Rows(len(matrix), matrix.__getitem__, np.full(matrix.shape[1], EPSILON))

@@ -36,13 +36,14 @@ def read_weights(sample_weight: Any, weight_type: str, n_rows: int) -> Floats | 
         raise ValueError("sample_weight must hold at least one weight that is not zero.")
     if weight_type == "precision":
         return weights
-    if not _is_whole(weights) or (weights.round() == 0)[weights > 0].any():
+    counts = weights.round()
+    if not _is_whole(weights) or np.count_nonzero(counts) < np.count_nonzero(weights):
         raise ValueError(
             'sample_weight has values that are not whole numbers, but weight_type="frequency" '
             "counts repeated rows and takes their sum as n. For inverse variances, pass "
             'weight_type="precision".'
         )
-    return weights.round()
+    return counts
 
 
 def read_target(y: Any, n_rows: int) -> np.ndarray:
@@ -137,15 +138,18 @@ def _impossible(y: Floats, family: str) -> str | None:
 
 
 def _check_complete(y: np.ndarray) -> None:
+    if y.dtype.kind not in "fO":
+        return
     if y.dtype == object:
-        bad = np.array([is_missing(value) or value in (np.inf, -np.inf) for value in y])
+        known = np.array([not (is_missing(value) or value in (np.inf, -np.inf)) for value in y])
     else:
-        bad = ~np.isfinite(y) if y.dtype.kind == "f" else np.zeros(1, dtype=bool)
-    if bad.any():
+        known = np.isfinite(y)
+    if not known.all():
         raise ValueError(
-            f"y contains NaN, a missing value or infinity, first in row {bad.argmax()}."
+            f"y contains NaN, a missing value or infinity, first in row {known.argmin()}."
         )
 
 
 def _is_whole(values: Floats) -> bool:
-    return bool((np.abs(values - values.round()) <= 1e-9 * np.maximum(np.abs(values), 1)).all())
+    rest = values[values != values.round()]
+    return bool((np.abs(rest - rest.round()) <= 1e-9 * np.maximum(np.abs(rest), 1)).all())

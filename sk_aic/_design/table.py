@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -14,6 +15,7 @@ from sk_aic._reduction import EPSILON, Rows
 from sk_aic._types import Floats, Ints
 
 _WHOLE_FRAME_CELLS = 2**20  # a numeric frame up to this size is quickest converted in one go
+_DOUBLE_DTYPES = {"float64", "bool", "uint8", "int8", "int16", "int32", "int64"}
 
 
 class Labels(NamedTuple):
@@ -34,7 +36,7 @@ class Table:
             self.matrix = X = _as_numeric(as_matrix(X))
             self.n_rows, self.n_columns = self.matrix.shape
             check_width(self.n_columns)
-            self.names = [f"x{j}" for j in range(self.n_columns)]
+            self.names = list(_default_names(self.n_columns))
         else:
             self._read_frame(X)
         self.checked = X
@@ -51,9 +53,7 @@ class Table:
             if self.matrix is not None:
                 self._columns[j] = self.numeric_rows([j]).read(slice(None))[:, 0]
             else:
-                series = self.frame[:, j]
-                series = series if self.rows is None else series[self.rows]
-                self._columns[j] = _read_series(series, self.names[j])
+                self._columns[j] = self._frame_column(j)
         return self._columns[j]
 
     def numeric_rows(self, columns: Sequence[int]) -> Rows:
@@ -82,12 +82,18 @@ class Table:
         if self.n_rows == 0 or self.n_columns == 0:
             raise ValueError(f"X is empty: it has the shape {self.frame.shape}.")
         check_width(self.n_columns)
-        self.names = list(names) if has_names(X) else [f"x{j}" for j in range(self.n_columns)]
+        self.names = list(names if _are_text(names) else _default_names(self.n_columns))
+        dtypes = list(getattr(X, "dtypes", [None] * self.n_columns))
+        self._is_plain = [isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes]
         if self.n_rows * self.n_columns <= _WHOLE_FRAME_CELLS:
-            kinds = {str(dtype).lower() for dtype in set(X.dtypes)}
-            if kinds <= {"float64", "int64", "int32"} or kinds == {"float32"}:
-                values = np.asarray(X)
-                self.matrix = values if values.dtype.kind in "fi" else None
+            self.matrix = _as_one_array(X, {_dtype_name(dtype) for dtype in set(dtypes)})
+
+    def _frame_column(self, j: int) -> Floats | Labels:
+        if self._is_plain[j]:  # narwhals takes ten times as long to get here
+            values = self.checked.iloc[:, j].to_numpy()
+            return values if self.rows is None else values[self.rows]
+        series = self.frame[:, j]
+        return _read_series(series if self.rows is None else series[self.rows], self.names[j])
 
 
 def is_frame(X: Any) -> bool:
@@ -96,9 +102,10 @@ def is_frame(X: Any) -> bool:
 
 def has_names(X: Any) -> bool:
     """As scikit-learn sees it: only a frame whose column labels are all text has names."""
-    return is_frame(X) and all(isinstance(name, str) for name in nw.from_native(X).columns)
+    return is_frame(X) and _are_text(nw.from_native(X).columns)
 
 
+@cache
 def precision_of(dtype: np.dtype) -> float:
     return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
 
@@ -131,6 +138,27 @@ def as_matrix(X: Any) -> Any:
     return np.array(X, dtype=object) if matrix.dtype.kind in "US" else matrix
 
 
+def _are_text(names: list[Any]) -> bool:
+    return all(isinstance(name, str) for name in names)
+
+
+@lru_cache(maxsize=4)
+def _default_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(count))
+
+
+def _dtype_name(dtype: Any) -> str:
+    """polars' types go by NumPy's names. pandas' Int64 does not, as its NA is no float."""
+    return str(dtype).lower() if type(dtype).__module__.startswith("polars") else str(dtype)
+
+
+def _as_one_array(frame: Any, dtypes: set[str]) -> Floats | None:
+    """None unless its columns are all numbers of one precision."""
+    if dtypes == {"float32"}:
+        return np.asarray(frame)
+    return np.asarray(frame, dtype=float) if dtypes <= _DOUBLE_DTYPES else None
+
+
 def _as_numeric(X: Any) -> Any:
     if X.dtype.kind in "fiub":
         return X
@@ -140,6 +168,8 @@ def _as_numeric(X: Any) -> Any:
 def _as_numbers(values: np.ndarray, name: str) -> Floats:
     if values.dtype.kind in "mM":
         raise _date_error(name)
+    if set(map(type, values)) <= {float, int, bool}:
+        return values.astype(float)
     cleaned = [np.nan if is_missing(value) else value for value in values.tolist()]
     for value in cleaned:
         if isinstance(value, (str, bytes)):
@@ -160,33 +190,44 @@ def _read_series(series: Any, name: str) -> Floats | Labels:
     if dtype.is_temporal():
         raise _date_error(name)
     if dtype == nw.Enum:
-        return _as_labels(series.to_list(), list(dtype.categories), True)
+        return _as_labels(series, list(dtype.categories), True)
     if dtype == nw.Categorical:
         is_ordered = series.implementation.is_pandas_like()  # polars keeps no order of its own
         order = series.cat.get_categories().to_list() if is_ordered else None
-        return _as_labels(series.to_list(), order, True)
+        return _as_labels(series, order, True)
     if dtype == nw.String:
-        return _as_labels(series.to_list(), None, False)
+        return _as_labels(series, None, False)
     values = series.to_numpy()
     if values.dtype.kind in "fiub":
         return values
     if values.ndim > 1 or values.dtype.kind == "c":
         raise TypeError(f"Column {name!r} has the type {dtype}, which is neither numbers nor text.")
-    if any(isinstance(value, str) for value in values):
-        return _as_labels(values.tolist(), None, False)
+    if any(issubclass(kind, str) for kind in set(map(type, values))):
+        return _as_labels(series, None, False)
     return _as_numbers(values, name)
 
 
-def _as_labels(entries: list[Any], order: list[Any] | None, is_declared: bool) -> Labels:
-    codes = dict.fromkeys(entries, -1)
-    values = [value for value in codes if not is_missing(value)]
-    values = sorted(values, key=str) if order is None else [v for v in order if v in codes]
-    codes.update((value, code) for code, value in enumerate(values))
-    coded = np.fromiter(
-        map(codes.__getitem__, entries), dtype=np.int16 if len(values) < 2**15 else int
-    )
+def _as_labels(series: Any, order: list[Any] | None, is_declared: bool) -> Labels:
+    codes, distinct = _factorise(series)
+    positions = {value: position for position, value in enumerate(distinct)}
+    values = sorted(distinct, key=str) if order is None else [v for v in order if v in positions]
+    recoded = np.full(len(values) + 1, -1, dtype=np.int16 if len(values) < 2**15 else int)
+    recoded[[positions[value] for value in values]] = np.arange(len(values))
     plain = [value if isinstance(value, (str, int, float)) else str(value) for value in values]
-    return Labels(coded, plain, is_declared)
+    return Labels(recoded[codes], plain, is_declared)
+
+
+def _factorise(series: Any) -> tuple[Ints, list[Any]]:
+    """The distinct values, and each row's position among them: -1 where missing."""
+    if series.implementation.is_pandas_like():
+        codes, distinct = series.to_native().factorize()
+        return codes, distinct.tolist()
+    text = series.cast(nw.String)
+    distinct = text.drop_nulls().unique().to_list()
+    if not distinct:
+        return np.full(len(text), -1), []
+    codes = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
+    return codes.fill_null(-1).to_numpy(), distinct
 
 
 def _date_error(name: str) -> ValueError:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sk_aic._design.coding import Design, code_columns, listing, missing_values, numbers
-from sk_aic._design.table import Table
+from sk_aic._design.table import Table, is_missing
 from sk_aic._types import Floats
 
 
@@ -25,7 +25,7 @@ def build_design(
     members: dict[Any, list[int]] = {}
     for j, label in enumerate(_group_labels(groups, table.names)):
         if j != offset:
-            members.setdefault((j,) if label is None else str(label), []).append(j)
+            members.setdefault((j,) if is_missing(label) else str(label), []).append(j)
     names = [table.names[key[0]] if isinstance(key, tuple) else key for key in members]
     if clashes := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
@@ -55,7 +55,8 @@ def find(reference: Any, names: Sequence[str], parameter: str, kind: str = "colu
     if isinstance(reference, str) and reference in names:
         return names.index(reference)
     raise ValueError(
-        f"{parameter} names {reference!r}, which is no {kind}. The {kind}s are {listing(names, 20)}."
+        f"{parameter} names {reference!r}, which is no {kind}. "
+        f"The {kind}s are {listing(names, 20)}."
     )
 
 
@@ -71,7 +72,7 @@ def as_list(references: Any) -> list[Any]:
 
 
 def _group_labels(groups: Any, names: list[str]) -> list[Any]:
-    """A label per column; None leaves the column a term of its own."""
+    """A label per column; None or NaN leaves the column a term of its own."""
     if groups is None:
         return [None] * len(names)
     if callable(groups):
