@@ -1,60 +1,90 @@
 """Subsets worth scoring before and during the search. The caller refits every one of them."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 from sk_aic._models import Ranking
 from sk_aic._rules import DROPPED, KEPT, OPEN, Rules, allows
-from sk_aic._search.kernels.local_search import descend_from
+from sk_aic._search.kernels.local_search import Limits, improve
 from sk_aic._search.quadratic import Quadratic, writable_rules
 from sk_aic._types import Flags, Floats, Ints, States
 
 _MOST_NEIGHBOURS = 256
+_LARGEST_BACKWARD_START = 600  # terms; loading more would keep Ctrl-C waiting
+_CELLS_PER_CALL = 50_000_000  # of the tableau, updated between looks at the clock
+_CARRY_ON = np.empty(0, dtype=np.int8)
+
+
+class Minimum(NamedTuple):
+    score: float
+    state: States
+    flips: Floats  # per term, the score that flipping it would give
+
+
+class Descent:
+    """Stepwise search with swaps, which stops short at the wall-clock time `until`."""
+
+    def __init__(self, quadratic: Quadratic, rules: Rules, until: float) -> None:
+        self.tableau, self.rules, self.until = quadratic.tableau(), writable_rules(rules), until
+        self.moves = max(1, _CELLS_PER_CALL // self.tableau.loadings.size)
+
+    def run(self, start: States, min_size: int, max_size: int) -> Minimum:
+        flips = np.empty(len(self.rules.root))
+        moves = min(self.moves, 4 * len(flips))  # rounding could make it cycle
+        # Adding comes first, so that the result is at least as good as forward selection's.
+        for only_add in (True, False):
+            limits = Limits(min_size, max_size, moves, only_add)
+            for _ in range(4 * len(flips) // moves):
+                score, is_done = improve(self.tableau, self.rules, start, limits, flips)
+                start = _CARRY_ON
+                if is_done or time.time() > self.until:
+                    break
+        return Minimum(score, self.tableau.state.copy(), flips)
 
 
 def compile_heuristics(quadratic: Quadratic, rules: Rules) -> None:
-    if not descend_from.overloads:
-        _descend(quadratic, rules, np.empty((0, 1), np.int8), np.empty((0, 2), np.int64))
+    if not improve.overloads:
+        idle = Limits(0, 0, 0, True)
+        improve(quadratic.tableau(), writable_rules(rules), _CARRY_ON, idle, np.empty(0))
 
 
-def first_guesses(quadratic: Quadratic, rules: Rules, ranking: Ranking) -> Flags:
-    """The stepwise minimum, or one of each size, and its best neighbours."""
-    sizes = np.array([[rules.min_size, rules.max_size]])
+def first_guesses(
+    quadratic: Quadratic, rules: Rules, ranking: Ranking, until: float = np.inf
+) -> Flags:
+    """The stepwise minimum and its best neighbours, or one minimum of each size."""
+    descent, low, high = Descent(quadratic, rules, until), rules.min_size, rules.max_size
+    best = descent.run(descent.rules.root, low, low if ranking.per_size else high)
     if ranking.per_size:
-        sizes = np.arange(rules.min_size, rules.max_size + 1).repeat(2).reshape(-1, 2)
-    states = np.full((len(sizes), len(rules.root)), -1, dtype=np.int8)
-    states[0] = rules.root
-    _, flips = _descend(quadratic, rules, states, sizes)
-    members = states == KEPT
-    if not ranking.per_size:
-        members = _with_neighbours(members[0], flips[0], ranking.n_models - 1)
+        sizes = (size for size in range(low + 1, high + 1) if time.time() < until)
+        minima = [best, *(descent.run(_CARRY_ON, size, size) for size in sizes)]
+        members = np.array([minimum.state for minimum in minima]) == KEPT
+    else:
+        members = _with_neighbours(best, ranking.n_models - 1)
     return members[allows(rules, members)]
 
 
 def further_guesses(
-    quadratic: Quadratic, rules: Rules, best: Flags, n_models: int, seed: int, seconds: float
+    quadratic: Quadratic, rules: Rules, near: Flags, n_models: int, seed: int, seconds: float
 ) -> Flags:
     """Iterated local search: shake the best subset, descend, and move on if that is no worse."""
-    until, rng = time.perf_counter() + seconds, np.random.default_rng(seed)
-    sizes, free = np.array([[rules.min_size, rules.max_size]]), np.flatnonzero(rules.root == OPEN)
-    state = np.where(best, KEPT, DROPPED).astype(np.int8)[None]
-    (score,), flips = _descend(quadratic, rules, state, sizes)
-    current, current_score = state, score
+    descent, rng = Descent(quadratic, rules, time.time() + seconds), np.random.default_rng(seed)
+    sizes, free = (rules.min_size, rules.max_size), np.flatnonzero(rules.root == OPEN)
+    current = best = descent.run(np.where(near, KEPT, DROPPED).astype(np.int8), *sizes)
     # The first start is the full model: backward elimination finds what forward steps miss.
-    trial = np.where(rules.root == DROPPED, DROPPED, KEPT).astype(np.int8)[None]
-    if seed > 0 or len(free) > rules.max_size:
-        trial = _shake(state, free, rng)
+    start = np.where(rules.root == DROPPED, DROPPED, KEPT).astype(np.int8)
+    if seed > 0 or len(free) > min(rules.max_size, _LARGEST_BACKWARD_START):
+        start = _shake(best.state, free, rng)
     while True:
-        (trial_score,), trial_flips = _descend(quadratic, rules, trial, sizes)
-        if trial_score < current_score + rng.exponential(0.5) and allows(rules, trial == KEPT)[0]:
-            current, current_score = trial, trial_score
-            if trial_score < score:
-                state, score, flips = trial, trial_score, trial_flips
-        if time.perf_counter() >= until:
+        trial = descent.run(start, *sizes)
+        is_close = trial.score < current.score + rng.exponential(0.5)
+        if is_close and allows(rules, trial.state[None] == KEPT)[0]:
+            current, best = trial, trial if trial.score < best.score else best
+        if time.time() >= descent.until:
             break
-        trial = _shake(current, free, rng)
-    members = _with_neighbours(state[0] == KEPT, flips[0], n_models - 1)
+        start = _shake(current.state, free, rng)
+    members = _with_neighbours(best, n_models - 1)
     return members[allows(rules, members)]
 
 
@@ -63,23 +93,15 @@ def _shake(state: States, free: Ints, rng: np.random.Generator) -> States:
     state, strength = state.copy(), rng.integers(2, 9)
     if rng.random() < 0.5:
         free = np.roll(free, rng.integers(len(free)))[: 6 * strength]
-    inside = state[0, free] == KEPT
-    state[0, rng.permutation(free[inside])[:strength]] = DROPPED
-    state[0, rng.permutation(free[~inside])[:strength]] = KEPT
+    inside = state[free] == KEPT
+    state[rng.permutation(free[inside])[:strength]] = DROPPED
+    state[rng.permutation(free[~inside])[:strength]] = KEPT
     return state
 
 
-def _descend(
-    quadratic: Quadratic, rules: Rules, states: States, sizes: Ints
-) -> tuple[Floats, Floats]:
-    scores, flips = np.empty(len(states)), np.empty(states.shape)
-    descend_from(quadratic.tableau(), writable_rules(rules), states, sizes, scores, flips)
-    return scores, flips
-
-
-def _with_neighbours(members: Flags, flips: Floats, count: int) -> Flags:
+def _with_neighbours(minimum: Minimum, count: int) -> Flags:
     """The subset, and the `count` likeliest that differ from it in one term."""
-    terms = np.argsort(flips)[: min(count, _MOST_NEIGHBOURS)]
-    subsets = np.tile(members, (len(terms) + 1, 1))
+    terms = np.argsort(minimum.flips)[: min(count, _MOST_NEIGHBOURS)]
+    subsets = np.tile(minimum.state == KEPT, (len(terms) + 1, 1))
     subsets[np.arange(len(terms)), terms] ^= True
     return subsets

@@ -53,9 +53,11 @@ class LeastSquaresTree:
         size, n_rows, n_terms = len(self.values), self.heights[-1], len(self.rules.root)
         width = min(size, n_rows, _WIDEST_FRAME)
         n_frames = max(2, min(width, _FRAME_BYTES // (16 * width**2)))
-        starts = writable(self.scorer.geometry.starts)
         columns = Columns(
-            *map(writable, (self.values, self.heights, self.tolerance, starts)),
+            values=writable(self.values),
+            heights=writable(self.heights),
+            tolerance=writable(self.tolerance),
+            starts=writable(self.scorer.geometry.starts),
             order=np.empty(size, dtype=np.int64),
             residuals=padded_zeros(size, n_rows),
             pivots=np.empty(size),

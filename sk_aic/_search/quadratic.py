@@ -27,7 +27,8 @@ class Quadratic(NamedTuple):
         cls, factor: Floats, geometry: Geometry, penalty: Floats, n: float
     ) -> "Quadratic":
         may_overlap = geometry.widths.max(initial=0) > 1 and not geometry.is_independent
-        gram = padded_copy(factor.T @ factor)
+        gram = padded_zeros(factor.shape[1], factor.shape[1])
+        np.matmul(factor.T, factor, out=gram[:, : len(gram)])
         return cls(gram, geometry.starts, penalty, float(n), 1e-8 * may_overlap)
 
     def tableau(self) -> Tableau:
@@ -50,7 +51,7 @@ def whitened(geometry: Geometry) -> tuple[Floats, Floats]:
 
 def urgency(rules: Rules) -> Floats:
     """Bounds ignore the rules, so the terms that others need are better decided early."""
-    return 1.0 + np.bincount(rules.needs[:, 1], minlength=len(rules.root))
+    return np.bincount(rules.needs[:, 1], minlength=len(rules.root)).astype(float) + 1
 
 
 def padded_copy(matrix: Floats) -> Floats:
@@ -65,4 +66,6 @@ def writable(array: Any) -> Any:
 
 
 def writable_rules(rules: Rules) -> Rules:
-    return Rules(*(writable(field) if isinstance(field, np.ndarray) else field for field in rules))
+    return Rules._make(
+        writable(field) if isinstance(field, np.ndarray) else field for field in rules
+    )

@@ -55,9 +55,9 @@ def allocate_frames(count: int, width: int, n_indices: int) -> Frame:
     """Room for `count` frames, stacked along a first axis."""
     info = np.zeros((count, 1), dtype=INFO)
     info["level"] = -1
-    matrices = padded_zeros(2, count, width, width)
+    gram, inverse = padded_zeros(2, count, width, width)
     indices = np.empty((count, 3, n_indices), dtype=np.int64)
-    return Frame(*matrices, padded_zeros(count, N_VECTORS, width), indices, info)
+    return Frame(gram, inverse, padded_zeros(count, N_VECTORS, width), indices, info)
 
 
 @kernel

@@ -194,8 +194,11 @@ def _attach_method(method: Any) -> None:
     def choose(*arguments: Any) -> Any:
         return method if arguments[0].instance_class is Workspace else None
 
-    options = {**OPTIONS, "no_cfunc_wrapper": True}
-    overload_method(types.NamedTuple, method.__name__, jit_options=options, strict=False)(choose)
+    options: dict[str, Any] = {
+        "jit_options": {**OPTIONS, "no_cfunc_wrapper": True},
+        "strict": False,
+    }
+    overload_method(types.NamedTuple, method.__name__, **options)(choose)
 
 
 for _method in (examine, fork, score_leaf):

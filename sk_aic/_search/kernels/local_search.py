@@ -1,6 +1,7 @@
 """Good models, quickly: adding, dropping and swapping terms. They give the search its cutoff."""
 
 from math import inf
+from typing import NamedTuple
 
 from sk_aic._rules import DROPPED, KEPT, Rules
 from sk_aic._search.kernels.compile import entry_point, kernel
@@ -15,34 +16,37 @@ from sk_aic._search.kernels.tableau import (
     load,
     may_flip,
 )
-from sk_aic._types import Floats, Ints, States
+from sk_aic._types import Floats, States
 
 GAIN = 1e-7  # a smaller improvement may be rounding, and could make the descent cycle
 
 
-@entry_point
-def descend_from(
-    tableau: Tableau, rules: Rules, states: States, sizes: Ints, scores: Floats, flips: Floats
-) -> None:
-    """Replace each row of `states` by a local minimum with a size within that row of `sizes`.
+class Limits(NamedTuple):
+    min_size: int
+    max_size: int
+    most_moves: int
+    only_add: bool
 
-    A row that starts with -1 continues from the row before. `scores` receives the minima's
-    scores, and `flips` those of their neighbours: one per term, for flipping that term.
+
+@entry_point
+def improve(
+    tableau: Tableau, rules: Rules, start: States, limits: Limits, flips: Floats
+) -> tuple[float, bool]:
+    """Move from `start`, or on from the tableau's subset if that is empty.
+
+    Returns the score, and whether no move helps. `flips` receives each neighbour's score.
     """
-    for row in range(len(states)):
-        low, high = sizes[row, 0], sizes[row, 1]
-        if states[row, 0] >= 0:
-            load(tableau, states[row])
-        # Adding comes first, so that the result is at least as good as forward selection's.
-        while make_best_flip(tableau, rules, low, high, flips[row], tableau.counts[1]):
-            pass
-        for _ in range(4 * len(rules.root)):
-            moved = make_best_flip(tableau, rules, low, high, flips[row], low)
-            if not (moved or make_best_swap(tableau, rules)):
-                break
-        scores[row] = current_score(tableau) if low <= tableau.counts[1] <= high else inf
-        for term in range(len(rules.root)):
-            states[row, term] = tableau.state[term]
+    low, high, most_moves, only_add = limits
+    if len(start) > 0:
+        load(tableau, start)
+    moved = True
+    for _ in range(most_moves):
+        drop_above = tableau.counts[1] if only_add else low
+        moved = make_best_flip(tableau, rules, low, high, flips, drop_above)
+        moved = moved or (not only_add and make_best_swap(tableau, rules))
+        if not moved:
+            break
+    return current_score(tableau) if low <= tableau.counts[1] <= high else inf, not moved
 
 
 @kernel

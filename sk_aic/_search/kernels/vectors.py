@@ -18,6 +18,8 @@ from sk_aic._types import Floats
 
 LANES = 8
 
+_intrinsic: Any = intrinsic  # its annotations describe the code generator, not the call
+
 
 def padded_zeros(*shape: int) -> Floats:
     """Zeros whose rows are aligned and long enough for `add_scaled` and `dot` to overrun."""
@@ -50,7 +52,7 @@ def _vector_loop(builder: Any, start: Any, stop: Any) -> Any:
     )
 
 
-@intrinsic
+@_intrinsic
 def _add_scaled(_: Any, target: Any, factor: Any, source: Any, start: Any, stop: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         factors = _splat(builder, values[1])
@@ -64,7 +66,7 @@ def _add_scaled(_: Any, target: Any, factor: Any, source: Any, start: Any, stop:
     return types.void(target, types.float64, source, types.int64, types.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def _copy(_: Any, target: Any, source: Any, stop: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         with _vector_loop(builder, values[2].type(0), values[2]) as (index, _):
@@ -89,7 +91,7 @@ def _masked_sum(builder: Any, stop: Any, add_vector: Callable[[Any, Any], Any]) 
     return builder.extract_element(total, ir.IntType(32)(0))
 
 
-@intrinsic
+@_intrinsic
 def _dot(_: Any, left: Any, right: Any, stop: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         def add_vector(sums: Any, index: Any) -> Any:
@@ -102,7 +104,7 @@ def _dot(_: Any, left: Any, right: Any, stop: Any) -> Any:
     return types.float64(left, right, types.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def _count_above(_: Any, array: Any, limit: Any, stop: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         def add_vector(sums: Any, index: Any) -> Any:
