@@ -1,6 +1,7 @@
 """Random problems for every family, and brute force on them through statsmodels."""
 
 import warnings
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -67,7 +68,7 @@ def brute_force(case, criterion="aic"):
     n = case.weights.sum() if repeats else len(case.y)
     c_hat = overdispersion(case, n) if criterion == "qaic" else 1.0
     scores = {}
-    for size in range(not case.intercept, len(columns) + 1):
+    for size in range(len(columns) + 1):
         for subset in combinations(columns, size):
             log_likelihood, k = maximum(case, subset)
             k += criterion == "qaic"
@@ -109,6 +110,7 @@ def _glm(family, design, y, weights, offset):
         "binomial": sm.families.Binomial(),
         "poisson": sm.families.Poisson(),
     }[family]
+    design = design if design.size else np.zeros((len(y), 1))  # statsmodels needs a column
     return sm.GLM(y, design, family, offset=offset, var_weights=weights).fit(tol=1e-9)
 
 
@@ -125,15 +127,19 @@ def _climb(objective, slope, start, bounds=None):
     """Quasi-Newton steps, for the models on which statsmodels' own steps overshoot."""
     options = {"ftol": 1e-15, "gtol": 1e-8, "maxcor": 30}
     return optimize.minimize(
-        lambda x: -objective(x), start, jac=lambda x: -slope(x), bounds=bounds, options=options,
+        lambda x: -np.nan_to_num(objective(x), nan=-1e10),
+        start,
+        jac=lambda x: -slope(x),
+        bounds=bounds,
+        options=options,
         method="L-BFGS-B",
-    )  # fmt: skip
+    )
 
 
 def _multinomial(design, y, weights, offset):
     rows = np.arange(len(y)).repeat(weights.astype(int))
     model = sm.MNLogit(y[rows], design[rows])
-    objective = lambda x: _multinomial_log_likelihood(design[rows], y[rows], x)  # noqa: E731
+    objective = partial(_multinomial_log_likelihood, design[rows], y[rows])
     return -_climb(objective, model.score, np.zeros(2 * design.shape[1])).fun
 
 
@@ -155,10 +161,13 @@ def _negative_binomial(design, y, weights, offset):
 def _gamma(design, y, weights, offset):
     family = sm.families.Gamma(sm.families.links.Log())
     model = sm.GLM(y, design, family, offset=offset, var_weights=weights)
-    predict = lambda x: np.exp(design @ x + offset)  # noqa: E731
     start = sm.OLS(np.log(y) - offset, design).fit().params
-    objective = lambda x: -weights @ (y / predict(x) + design @ x)  # noqa: E731
-    mean = predict(_climb(objective, lambda x: model.score(x, scale=1.0), start).x)
+    best = _climb(
+        lambda x: -weights @ (y / model.predict(x) + design @ x),
+        partial(model.score, scale=1.0),
+        start,
+    )
+    mean = model.predict(best.x)
 
     def loss(log_shape):
         shapes = np.exp(log_shape) * weights

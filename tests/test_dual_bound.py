@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from glm_oracle import KINDS, draw
 
+from sk_aic import AICSubsetSelector
 from sk_aic._families import likelihoods
 from sk_aic._families.batches import OwnColumns
 from sk_aic._families.newton import Start, maximise
+from sk_aic._problem import prepare
 from sk_aic._search.dual_bound import Centre, Choice, dual_bound
+from sk_aic._search.theta_grid import theta_views
 
 LIKELIHOODS = {
     "binomial": likelihoods.Binomial,
@@ -55,3 +58,17 @@ def test_the_bound_holds_and_is_nearly_reached(family):
     found = [s for kind in KINDS for seed in range(3) for s in slacks(family, kind, seed)]
     assert len(found) > 50
     assert 0 <= np.min(found) < 0.02
+
+
+@pytest.mark.parametrize("kind", ["easy", "strong"])
+def test_a_grid_of_fixed_thetas_bounds_the_negative_binomial(kind):
+    case = draw("negative_binomial", kind, 0, 500, N_TERMS)
+    selector = AICSubsetSelector(family=case.family)
+    (scorer,) = prepare(selector, case.X, case.y, None, None).scorers
+    losses = scorer.solve(~DROPS).loss
+    limit = losses.min() + 80
+    views = theta_views(scorer, ~DROPS[0], limit)
+    for drop, loss in zip(DROPS[losses <= limit], losses[losses <= limit], strict=True):
+        X = scorer.columns[np.append(True, ~drop)]
+        bound = min(v.constant + fit(v.likelihood, X, v.offset).loss[0] for v in views)
+        assert 0 <= loss - bound < 0.2 + 0.3 * (loss - losses.min())

@@ -107,7 +107,7 @@ def test_the_penalty_of_an_estimator_is_ignored():
 
 def test_separation_is_scored_at_the_supremum():
     X = pd.DataFrame({"x": np.arange(1.0, 21), "noise": np.random.default_rng(0).normal(size=20)})
-    with pytest.warns(UserWarning, match="Separation: 'x' ") as caught:
+    with pytest.warns(UserWarning, match="Separation.* by 'x', so") as caught:
         selector = AICSubsetSelector(family="binomial").fit(X, X["x"] > 10)
     assert len(caught) == 1
     assert_allclose(selector.results_["criterion"][:2], [4, 6], atol=1e-8)
@@ -120,18 +120,18 @@ def test_separation_is_scored_at_the_supremum():
 def test_a_level_of_only_zeros_is_separated_and_the_rest_is_estimated(family):
     case = draw(family, "easy", 0, n_rows=200, n_columns=3)
     others = case.X[:, 1] == 0
-    with pytest.warns(UserWarning, match="Separation: 'x1' "):
+    with pytest.warns(UserWarning, match="Separation.* by 'x1', so"):
         selector = fit_whole(case.X, case.y * others, family=family)
     expected, _ = maximum(Case(family, case.X[others], case.y[others]), [0, 2])
     assert selector.log_likelihood_ == pytest.approx(expected, abs=1e-6)
     assert np.isfinite(selector.coefficients()["std_error"]).tolist() == [True, True, False, True]
 
 
-@pytest.mark.filterwarnings("ignore:Separation")
 def test_classes_that_separate_at_different_rates_converge():
     X, y = load_wine(return_X_y=True)
     selector = AICSubsetSelector(family="multinomial", n_models="all", min_features=4)
-    selector.set_params(max_features=5).fit(X, y)
+    with pytest.warns(UserWarning, match="Separation"):
+        selector.set_params(max_features=5).fit(X, y)
     assert set(selector.results_["status"]) == {"ok", "separation"}
     assert selector.aic_ == pytest.approx(20, abs=1e-8)
 

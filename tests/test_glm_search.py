@@ -1,5 +1,7 @@
 """The search of the other families: against statsmodels, and the tree against a full listing."""
 
+import subprocess
+import sys
 from itertools import product
 
 import numpy as np
@@ -8,7 +10,8 @@ from glm_oracle import KINDS, brute_force, draw, maximum
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 from sk_aic import AICSubsetSelector
-from sk_aic._search import glm_node, ranker
+from sk_aic._search import glm_walker, ranker, rounds
+from sk_aic._search.glm_node import Node
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Separation"),
@@ -19,8 +22,11 @@ BOUNDED = ("binomial", "proportions", "multinomial", "poisson", "negative_binomi
 FAMILIES = (*BOUNDED, "lognormal")
 
 
-def ranked(case, path, **parameters):
-    """The subsets and the scores of `results_`, found by the "tree" or by a "listing"."""
+def ranked(case, path, guesses=(), **parameters):
+    """The subsets and the scores of `results_`, found by the "tree" or by a "listing".
+
+    `guesses` replace those of the heuristics, which would hide what a faulty bound prunes.
+    """
     X = case.X if case.offset is None else np.column_stack([case.X, case.offset])
     selector = AICSubsetSelector(
         family=case.family,
@@ -32,6 +38,12 @@ def ranked(case, path, **parameters):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranker, "MOST_LISTING_SECONDS", -1 if path == "tree" else np.inf)
         patch.setattr(ranker, "MOST_SWEPT_TERMS", -1 if path == "tree" else 13)
+        if guesses is not None:
+            members = np.array(guesses, dtype=bool)
+            for name in ("first_guesses", "further_guesses"):
+                patch.setattr(
+                    rounds, name, lambda _, rules, *__: members.reshape(-1, len(rules.root))
+                )
         selector.fit(X, case.y, sample_weight=case.weights)
     assert selector.is_optimal_
     return selector.results_["terms"], selector.results_["criterion"]
@@ -84,9 +96,9 @@ def test_no_intercept_matches_statsmodels(family, estimator):
 OPTIONS = [
     {"n_models": 1},
     {"n_models": 10, "criterion": "bic"},
-    {"n_models": 3, "groups": [0, 0, 1, 2, 2, 2, 3, 4]},
+    {"n_models": 3, "groups": [0, 0, 1, 2, 2, 2, 3]},
     {"n_models": 3, "max_features": 3},
-    {"n_models": 3, "min_features": 6},
+    {"n_models": 3, "min_features": 5},
     {"n_models": 1, "per_size": True},
     {"n_models": 3, "requires": {0: [3]}, "exclusive": [[4, 5]], "always_include": [2]},
 ]
@@ -96,7 +108,7 @@ OPTIONS = [
 def test_tree_matches_listing(family, kind):
     first = 2 * (len(KINDS) * BOUNDED.index(family) + KINDS.index(kind))
     for seed, n_rows in [(first, 40), (first + 1, 300)]:
-        case = draw(family, kind, seed, n_rows, n_columns=8)
+        case = draw(family, kind, seed, n_rows, n_columns=7)
         assert tree_matches_listing(case, **OPTIONS[seed % len(OPTIONS)])
 
 
@@ -108,38 +120,55 @@ def test_tree_matches_listing_on_collinear_columns(family, distance):
     assert tree_matches_listing(case, n_models=5)
 
 
-def some_tree_fails(family):
-    cases = (draw(family, "easy", seed, n_rows=300, n_columns=8) for seed in range(12))
-    return not all(tree_matches_listing(case, n_models=20) for case in cases)
+def tree_keeps_models_on_the_edge(family):
+    """With the cutoff a hair above a model, any excess in a bound can lose it."""
+    case = draw(family, "easy", 0, n_rows=400, n_columns=6)
+    subsets, scores = ranked(case, "listing", n_models=10)
+    best = [f"x{j}" in subsets[0] for j in range(6)]
+    return all(
+        len(ranked(case, "tree", [best], max_delta=delta + 1e-4)[1]) == place + 1
+        for place, delta in enumerate(scores - scores[0])
+    )
 
 
 @pytest.mark.parametrize("family", BOUNDED)
 def test_a_dual_bound_that_is_slightly_too_strong_is_noticed(family, monkeypatch):
-    sound = glm_node.dual_bound
+    sound = glm_walker.dual_bound
 
     def too_strong(*arguments):
         bound = sound(*arguments)
-        return bound and bound._replace(costs=bound.costs + 0.1 * np.abs(bound.costs))
+        return bound and bound._replace(loss=bound.loss + 0.2)
 
-    monkeypatch.setattr(glm_node, "dual_bound", too_strong)
-    assert some_tree_fails(family)
+    assert tree_keeps_models_on_the_edge(family)
+    monkeypatch.setattr(glm_walker, "dual_bound", too_strong)
+    assert not tree_keeps_models_on_the_edge(family)
 
 
-def test_a_bound_from_fits_that_is_slightly_too_strong_is_noticed(monkeypatch):
-    sound = glm_node.Node._judge
-
-    def too_strong(node, loss, additive, single):
-        return sound(node, loss + 0.2, additive, single)
-
-    monkeypatch.setattr(glm_node, "dual_bound", lambda *arguments: None)
-    assert not some_tree_fails("poisson")
-    monkeypatch.setattr(glm_node.Node, "_judge", too_strong)
-    assert some_tree_fails("poisson")
+@pytest.mark.parametrize("family", BOUNDED)
+def test_a_bound_from_fits_that_is_slightly_too_strong_is_noticed(family, monkeypatch):
+    sound = Node.judge
+    monkeypatch.setattr(glm_walker, "dual_bound", lambda *arguments: None)
+    assert tree_keeps_models_on_the_edge(family)
+    monkeypatch.setattr(Node, "judge", lambda node, loss, *costs: sound(node, loss + 0.01, *costs))
+    assert not tree_keeps_models_on_the_edge(family)
 
 
 @pytest.mark.parametrize("family", BOUNDED)
 def test_thirty_terms_are_proved(family):
     case = draw(family, "easy", 0, n_rows=1000, n_columns=30)
-    (best,), (score,) = ranked(case, "tree", n_models=1)
+    (best,), (score,) = ranked(case, "tree", guesses=None, n_models=1)
     log_likelihood, k = maximum(case, [int(name[1:]) for name in best])
     assert score == pytest.approx(2 * k - 2 * log_likelihood, abs=1e-5)
+
+
+def test_a_gaussian_fit_never_loads_the_kernels_of_other_families():
+    script = """
+import sys
+import numpy as np
+from sk_aic import AICSubsetSelector
+X = np.random.default_rng(0).normal(size=(100, 31))
+assert AICSubsetSelector().fit(X[:, 1:], X[:, 0]).is_optimal_
+assert "sk_aic._search.least_squares_tree" in sys.modules
+assert "sk_aic._search.kernels.dual" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sk_aic._criteria import QUASI
 from sk_aic._families.batches import Batch, OwnColumns, Products, SharedColumns, hessians, predict
-from sk_aic._families.likelihoods import Gamma, Likelihood, NegativeBinomial, Poisson
+from sk_aic._families.likelihoods import Gamma, Likelihood, NegativeBinomial
 from sk_aic._families.newton import Maximum, Start, approach, maximise
 from sk_aic._families.remembering import Fits, RememberingScorer
 from sk_aic._families.scorer import Setting
@@ -59,9 +59,8 @@ class GeneralisedLinear(RememberingScorer):
         self.seconds_per_model = 5e-8 * max(self.n_rows, 400) * max(breadth, 1.0)
         self.poisson_limit = None
         if isinstance(likelihood, NegativeBinomial):
-            poisson = Poisson(likelihood.y, likelihood.weights)
             self.poisson_limit = GeneralisedLinear(
-                "poisson", geometry, setting, poisson, columns, offset
+                "poisson", geometry, setting, likelihood.poisson, columns, offset
             )
         self.c_hat = self._overdispersion() if self.is_quasi else 1.0
 
@@ -115,6 +114,13 @@ class GeneralisedLinear(RememberingScorer):
         coef[:, 1:] /= self.unit
         coef[:, 0] += coef[:, 1:] @ self.centres
         return Anchor(coef, np.log(np.fmin(fits.dispersion[0], 1e10)), fits.loss[0])
+
+    def poisson_bound(self, active: Flags) -> float:
+        """For the negative binomial, a bound on the loss at θ = ∞ of any model within `active`."""
+        limit = self.poisson_limit
+        assert limit is not None
+        anchor = limit.anchor(active)
+        return (0.0 if anchor is None else anchor.loss) - 2 * limit.likelihood.saturated
 
     def linear_predictor(self, coef: Floats) -> Floats:
         eta = coef @ self.columns
@@ -219,7 +225,8 @@ class GeneralisedLinear(RememberingScorer):
             scale = pearson * (status != EXACT_FIT) / (self.setting.n - order.shape[1])
             dispersion = likelihood.shape(np.maximum(fit.loss, likelihood.floor))
         if isinstance(likelihood, NegativeBinomial):
-            null = likelihood.deviance(self.linear_predictor(self.null.coef)[0], fit.log_theta)
+            null_eta = self.linear_predictor(self.null.coef)[0]
+            null = likelihood.null_deviance(null_eta, fit.log_theta, self.setting.intercept)
             r2 = 1 - (fit.loss - likelihood.saturated_loss(fit.log_theta)) / null
             dispersion = np.exp(fit.log_theta)
         if order.shape[1] == self.setting.intercept:
@@ -234,7 +241,7 @@ class GeneralisedLinear(RememberingScorer):
         assert limit is not None
         best_possible = 0.0 if limit.full is None else limit.full.loss
         constant = -2 * limit.likelihood.saturated
-        margin = 1e-7 + 10 * self.likelihood.noise
+        margin = 1e-7 + 10 * limit.likelihood.noise
         rows = np.flatnonzero(fits.loss + margin >= best_possible + constant)
         poisson = limit.solve(active[rows])
         status = np.where(poisson.status == OK, POISSON_LIMIT, poisson.status)

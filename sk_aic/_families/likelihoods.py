@@ -9,9 +9,9 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln, xlog1py, xlogy
 
-from sk_aic._families.special import log_rising_ratio, stirling_remainder
+from sk_aic._families.special import log_poisson_peak, log_ways, stirling_remainder
 from sk_aic._types import Floats
 
 
@@ -43,14 +43,14 @@ class Likelihood(ABC):
     def start(self, offset: Floats) -> Floats:
         """Intercepts that fit about as well as any."""
 
-    def shrinkage(self, eta: Floats) -> Floats | None:
+    def shrinkage(self, eta: Floats) -> Floats:
         """For one model, cells × linear predictors × rows: the share of a cell's fitted mass
-        that a unit move in eta takes away, to first order. None if there is no such form."""
-        return None
+        that a unit move in eta takes away, to first order. There is no such form with a free θ."""
+        raise NotImplementedError
 
-    def information(self, eta: Floats, log_theta: Floats) -> Floats | None:
-        """The expected curvature, where it differs from the observed."""
-        return None
+    def information(self, eta: Floats, log_theta: Floats) -> Floats:
+        """The expected curvature."""
+        return self.evaluate(eta, log_theta).curvature
 
     def in_single_precision(self) -> "Likelihood":
         """A copy for an `eta` of that precision."""
@@ -155,7 +155,7 @@ class Poisson(Likelihood):
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
         self.log_y = np.log(np.where(y > 0, y, 1.0))
-        self.saturated = weights @ (y * self.log_y - y - gammaln(y + 1))
+        self.saturated = np.dot(weights[y > 0], log_poisson_peak(y[y > 0]))
         self.noise += 1e-15 * weights @ (y * (1 + self.log_y))
 
     def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
@@ -168,64 +168,88 @@ class Poisson(Likelihood):
         exposure = self.weights @ np.exp(offset - offset.max())
         return np.array([np.log(self.weights @ self.y / exposure) - offset.max()])
 
-    def shrinkage(self, eta: Floats) -> Floats | None:
+    def shrinkage(self, eta: Floats) -> Floats:
         return -np.ones_like(eta)[None]
 
 
-class NegativeBinomial(Poisson):
-    """The variance is `μ + μ² / θ`."""
+class NegativeBinomial(Likelihood):
+    """The variance is `μ + μ² / θ`. A row is y successes and θ failures at the odds `μ / θ`."""
 
     n_nuisance = 1
     has_theta = True
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
-        self.values, which = np.unique(y, return_inverse=True)
-        self.counts = np.bincount(which, weights)
-        self.weighted_y = weights * y
-        self.constant = self.counts @ gammaln(self.values + 1)
-        self.saturated = 0.0
+        self.poisson, self.weighted_y = Poisson(y, weights), weights * y
+        self.values, which = np.unique(y[y > 0], return_inverse=True)
+        self.counts = np.bincount(which, weights[y > 0])
+        self.noise += 1e-14 * weights @ np.minimum(y, 1e6)
 
     def evaluate(self, eta: Floats, log_theta: Floats) -> Point:
         theta = np.exp(log_theta)
-        ratio = np.exp(eta[:, 0] - log_theta[:, None].astype(eta.dtype))
-        total = 1 + ratio
+        z = eta[:, 0] - log_theta[:, None].astype(eta.dtype)
+        odds = np.exp(z)
+        total = 1 + odds
         rest = 1 / total
-        growth = np.log(total) + (ratio - (total - 1)) * rest  # log1p, in a fraction of the time
-        share = np.multiply(ratio, rest, out=ratio)
-        pull = (self.y + theta[:, None].astype(eta.dtype)) * share
-        curvature = pull * rest
-        rising = [part @ self.counts for part in log_rising_ratio(self.values, theta[:, None])]
-        spent = theta * (growth @ self.weights)
-        fit = rising[0] + (eta[:, 0] - growth) @ self.weighted_y - spent - self.constant
-        slope = rising[1] - spent + pull @ self.weights
-        bend = rising[2] - spent + 2 * theta * (share @ self.weights) - curvature @ self.weights
+        growth = np.log(total) + (odds - (total - 1)) * rest  # log1p, only quicker
+        share = np.multiply(odds, rest, out=odds)
+        successes, failures = self.y * rest, theta[:, None].astype(eta.dtype) * share
+        residual = self._weighted(successes - failures)
+        curvature = self._weighted(successes * share + failures * rest)
+        # Times a huge count, the difference would have too few digits.
+        lack = np.logaddexp(0, -z) if self.values[-1] > 1e4 else growth - z
+
+        ways, slope, bend = self.ways(log_theta)
+        spent, ones = theta * (growth @ self.weights), np.ones_like(self.weights)
+        fit = ways - spent - lack @ self.weighted_y
+        slope += -spent - residual @ ones
+        bend += -spent + 2 * (failures @ self.weights) - curvature @ ones
         step = slope / np.maximum(-bend, np.abs(slope) / 1.5 + 1e-300)
         # Towards the Poisson limit, Newton's steps would stay at 1 all the way.
         step = np.where((step > 0.8) & (theta > 30 * self.values[-1]), 5.0, step)
-        residual, curvature = self._weighted(self.y - pull), self._weighted(curvature)
         return Point(-2 * fit, residual[:, None], curvature[:, None], step, slope * step)
 
-    def shrinkage(self, eta: Floats) -> None:
-        return None  # a bound at one θ does not hold at another
+    def ways(self, log_theta: Floats) -> list[Floats]:
+        """The part of log L that is free of the means, and its two derivatives in log θ."""
+        value, slope, bend = log_ways(self.values.astype(float), np.exp(log_theta)[:, None])
+        return [
+            value @ self.counts + self.poisson.saturated,
+            slope @ self.counts,
+            bend @ self.counts,
+        ]
+
+    def start(self, offset: Floats) -> Floats:
+        return self.poisson.start(offset)
 
     def information(self, eta: Floats, log_theta: Floats) -> Floats:
         return self._weighted(1 / (np.exp(-eta) + np.exp(-log_theta)[:, None, None]))
 
+    def at_theta(self, log_theta: float) -> Binomial:
+        """Its loss at `eta − log θ` is the deviance."""
+        trials = self.y + np.exp(log_theta)
+        return Binomial(self.y / trials, self.weights * trials)
+
     def saturated_loss(self, log_theta: Floats) -> Floats:
         """With each mean at its count. A deviance is measured from here, at the same θ."""
         theta, y = np.exp(log_theta)[:, None], self.values
-        fit = log_rising_ratio(y, theta)[0] + xlogy(y, y) - (y + theta) * np.log1p(y / theta)
-        return -2 * (fit @ self.counts - self.constant)
+        spent = y * np.log1p(theta / y) + theta * np.log1p(y / theta)
+        return 2 * (spent @ self.counts - self.ways(log_theta)[0])
 
-    def deviance(self, eta: Floats, log_theta: Floats) -> Floats:
-        """Of one linear predictor, at each θ."""
-        y, counts = self.y, self.weights
-        if np.ptp(eta) == 0:  # rows with the same count are then alike
-            y, counts, eta = self.values, self.counts, eta[:1]
+    def null_deviance(self, eta: Floats, log_theta: Floats, intercept: bool) -> Floats:
+        """At each θ. `eta` is the null model's at its own θ, and moves with the intercept."""
+        y, weights = self.y, self.weights
+        if np.ptp(eta) == 0:  # rows with the same count are alike, and θ does not move the mean
+            y, weights = np.append(0, self.values), np.append(weights @ (y == 0), self.counts)
+            eta, intercept = eta[:1], False
         theta, mean = np.exp(log_theta)[:, None], np.exp(eta)
-        spread = (y + theta) * np.log1p((y - mean) / (mean + theta))
-        return 2 * (xlogy(y, y) - y * eta - spread) @ counts
+        for _ in range(30 * intercept):
+            rest = theta / (mean + theta)
+            step = ((y - mean) * rest) @ weights / ((mean * rest) @ weights)
+            mean = mean * np.exp(step.clip(-1, 1))[:, None]
+            if np.abs(step).max() < 1e-6:
+                break
+        spread = theta * np.log1p((y - mean) / (mean + theta))
+        return 2 * (xlog1py(y, theta * (y - mean) / (mean * (y + theta))) - spread) @ weights
 
 
 class Gamma(Likelihood):

@@ -108,7 +108,7 @@ def _longest(values: Floats) -> Floats:
 def _newton_step(hessian: Floats, gradient: Floats) -> tuple[Floats, Floats]:
     """The step, and the fall in loss that it promises."""
     flat = gradient.reshape(len(gradient), hessian.shape[1], 1)
-    step = np.linalg.solve(hessian, flat)
+    step: Floats = np.linalg.solve(hessian, flat)
     return step.reshape(gradient.shape), (step * flat).sum(axis=(1, 2))
 
 

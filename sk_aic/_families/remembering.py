@@ -50,4 +50,4 @@ class RememberingScorer(Scorer):
                 self._memory.clear()
             self._memory.update(zip([keys[row] for row in missing], fresh, strict=True))
         parameters = table[:, 4:].reshape(len(active), 2, *shape)
-        return Fits(*table[:, :4].T, parameters[:, 0], parameters[:, 1])
+        return Fits._make([*table[:, :4].T, parameters[:, 0], parameters[:, 1]])

@@ -24,15 +24,20 @@ def stirling_remainder(z: Floats) -> tuple[Floats, Floats, Floats]:
     return value, slope, bend
 
 
-def log_rising_ratio(y: Floats, theta: Floats) -> tuple[Floats, Floats, Floats]:
-    """`log Γ(y + θ) − log Γ(θ) − y log θ`, and its first two derivatives in log θ."""
+def log_ways(y: Floats, theta: Floats) -> tuple[Floats, Floats, Floats]:
+    """`log Γ(y + θ) − log Γ(θ) − y log y + y` for y > 0, and its two derivatives in log θ."""
     total, growth = y + theta, np.log1p(y / theta)
     upper, lower = stirling_remainder(total), stirling_remainder(theta)
     share = y / total
-    value = (total - 0.5) * growth - y + upper[0] - lower[0]
-    slope = theta * (growth + upper[1] - lower[1]) - y + 0.5 * share
-    bend = slope + share * (y - 1 + 0.5 * share) + theta**2 * (upper[2] - lower[2])
+    value = (theta - 0.5) * growth + y * np.log1p(theta / y) + upper[0] - lower[0]
+    slope = theta * (growth + upper[1] - lower[1]) + 0.5 * share
+    bend = slope + share * (0.5 * share - 1 - theta) + theta**2 * (upper[2] - lower[2])
     return value, slope, bend
+
+
+def log_poisson_peak(y: Floats) -> Floats:
+    """`y log y − y − log y!` for y > 0: the log-probability of a Poisson count at its mean."""
+    return -0.5 * np.log(2 * np.pi * y) - stirling_remainder(y)[0]
 
 
 def _trigamma(z: Floats) -> Floats:

@@ -64,10 +64,10 @@ class Relaxed(NamedTuple):
 
 
 def dual_bound(
-    likelihood: Likelihood, X: Floats, offset: Floats | float, centre: Centre, choice: Choice
+    likelihood: Likelihood, X: Floats, offset: Floats | None, centre: Centre, choice: Choice
 ) -> Bound | None:
     """`X` has a row per column. None if the Hessian is too close to singular to be trusted."""
-    eta = centre.coef @ X + offset
+    eta = centre.coef @ X + (0.0 if offset is None else offset)
     point = likelihood.evaluate(eta[None], np.zeros(1))
     inverse = _inverse_hessian(X, point.curvature / centre.kappa, len(eta))
     if inverse is None or not np.isfinite(point.loss[0]):
@@ -106,23 +106,18 @@ def _inverse_hessian(X: Floats, curvature: Floats, n_predictors: int) -> Floats 
     if n_predictors > 1:
         order = np.arange(len(hessian)).reshape(n_predictors, -1).T.ravel()
         hessian = hessian[order][:, order]
-    inverse = _invert(hessian)
-    inflation = np.inf if inverse is None else inverse.trace() * hessian.diagonal().max()
-    return inverse if inflation < _MAX_INFLATION else None
-
-
-def _invert(matrix: Floats) -> Floats | None:
-    triangle, failed = lapack.dpotrf(matrix)
+    triangle, failed = lapack.dpotrf(hessian)
     if failed:
         return None
     root, _ = lapack.dtrtri(triangle)
-    return root @ root.T
+    inverse = root @ root.T
+    return inverse if inverse.trace() * hessian.diagonal().max() < _MAX_INFLATION else None
 
 
 def _relax(inverse: Floats, beta: Floats, choice: Choice) -> Relaxed:
     width, n_terms = len(beta), len(choice.urgency)
     frame = frames.frame_at(frames.allocate_frames(1, width, width), 0)
-    gram = _invert(inverse)
+    gram = np.linalg.inv(inverse)
     frame.inverse[:, :width], frame.gram[:, :width] = inverse, gram
     frame.vectors[frames.BETA, :width], frame.vectors[frames.DUAL, :width] = beta, gram @ beta
     frame.indices[:] = np.arange(width)

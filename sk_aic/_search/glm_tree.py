@@ -1,12 +1,11 @@
 """The other families' side of the traversal."""
 
-
 import numpy as np
 
 from sk_aic._families.glm import GeneralisedLinear
 from sk_aic._models import Models
 from sk_aic._rules import Rules
-from sk_aic._search.glm_node import GlmWalker
+from sk_aic._search.glm_walker import GlmWalker
 from sk_aic._search.kernels.dual import judge, relax_frame
 from sk_aic._search.kernels.frame import allocate_frames, frame_at
 from sk_aic._search.kernels.vectors import padded_zeros
