@@ -19,10 +19,11 @@ FORMAT_VERSION = 1
 
 def fitted_attributes(problem: Problem, analysis: Analysis, average: bool) -> dict[str, Any]:
     design, selected = problem.design, analysis.selected
+    assert analysis.ranking.models is not None
     family = FAMILIES[selected.family[0]]
     scorer = next(scorer for scorer in problem.scorers if scorer.family == family)
     _, estimates = scorer.estimate(selected.members)
-    averages = analysis.weighed and combine(problem.scorers, analysis.weighed, scorer)
+    averages = combine(problem.scorers, analysis.weighed, scorer) if analysis.weighed else None
     terms = selected.members[0].nonzero()[0].tolist()
     support = np.zeros(problem.table.n_columns, dtype=bool)
     support[[j for term in terms for j in design.term_inputs[term]]] = True
@@ -129,7 +130,7 @@ def _coefficient_tables(
         "best": table(np.concatenate(([intercept], active)), best.coef[0], best.variance[0], df)
     }
     if averages:
-        shown = by_coefficient(averages.importance > 0, geometry, intercept)
+        shown = by_coefficient(averages.importance, geometry, intercept) > 0
         tables["full"] = table(shown, *averages.full)
         tables["conditional"] = table(shown, *averages.conditional)
     return tables

@@ -25,6 +25,13 @@ from sk_aic._rules import KEPT, Rules
 from sk_aic._search.space import Space
 from sk_aic._types import Floats
 
+_DISCRETE_LIKELIHOODS: dict[str, Any] = {
+    "binomial": likelihoods.Binomial,
+    "multinomial": likelihoods.Multinomial,
+    "poisson": likelihoods.Poisson,
+    "negative_binomial": likelihoods.NegativeBinomial,
+}
+
 
 class Problem(NamedTuple):
     table: Table
@@ -107,11 +114,8 @@ def _make_scorer(family: str, data: _Data) -> Scorer:
     target, log_jacobian = y, 0.0
     if family == "lognormal":
         target = np.log(y)
-        log_jacobian = -(
-            target.sum()
-            if setting.weights is None or setting.precision
-            else setting.weights @ target
-        )
+        repeats = None if setting.precision else setting.weights
+        log_jacobian = -float(target.sum() if repeats is None else repeats @ target)
     target = target if data.offset is None else target - data.offset
     return LeastSquares(family, _geometry(data, target), setting, log_jacobian)
 
@@ -134,12 +138,7 @@ def _make_glm(family: str, data: _Data) -> GeneralisedLinear:
     if family == "gamma":
         likelihood = likelihoods.Gamma(y, weights, setting.precision)
     else:
-        likelihood = {
-            "binomial": likelihoods.Binomial,
-            "multinomial": likelihoods.Multinomial,
-            "poisson": likelihoods.Poisson,
-            "negative_binomial": likelihoods.NegativeBinomial,
-        }[family](y, weights)
+        likelihood = _DISCRETE_LIKELIHOODS[family](y, weights)
     size = likelihood.n_predictors * len(rows.epsilon)
     if size > MAX_GLM_COEFFICIENTS:
         raise ValueError(
@@ -182,7 +181,8 @@ def _is_saturated(scorer: Scorer, data: _Data) -> bool:
     rows, geometry = data.design.rows, scorer.geometry
     if geometry.condition < 1e12 and geometry.n_columns + 1 < rows.n_rows:
         return False
-    rank, seen = geometry.basis.sum() + data.setting.intercept, set()
+    rank = geometry.basis.sum() + data.setting.intercept
+    seen: set[bytes] = set()
     for span in row_spans(rows.n_rows, len(rows.epsilon)):
         block = np.column_stack([rows.read(span), data.response.values[span]]) + 0.0
         seen.update(row.tobytes() for row in block)
@@ -194,10 +194,9 @@ def _is_saturated(scorer: Scorer, data: _Data) -> bool:
 
 def _cap_size(rules: Rules, scorer: Scorer) -> Rules:
     rank = scorer.geometry.basis.sum() + scorer.setting.intercept
-    cap = max(
-        int(rank / np.log(max(rank, 2))), rules.min_size, np.count_nonzero(rules.root == KEPT)
-    )
-    return constraints.settled(rules._replace(max_size=min(int(cap), rules.max_size)), "the rules")
+    n_forced = int(np.count_nonzero(rules.root == KEPT))
+    cap = max(int(rank / np.log(max(rank, 2))), rules.min_size, n_forced)
+    return constraints.settled(rules._replace(max_size=min(cap, rules.max_size)), "the rules")
 
 
 def _check_forced(scorer: Scorer, rules: Rules, names: list[str]) -> None:

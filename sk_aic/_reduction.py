@@ -81,7 +81,7 @@ def _by_cholesky(
         head = slice(0, min(rows.n_rows, 64))
         shift[:-1], shift[-1] = rows.read(head).sum(axis=0, dtype=float), y[head].sum()
         shift /= head.stop
-    gram = sum(block.T @ block for block in _blocks(rows, y, weights, shift))
+    gram: Any = sum(block.T @ block for block in _blocks(rows, y, weights, shift))
     gram = gram if intercept else gram[1:, 1:]
     squares = gram.diagonal()
     if not 1e-200 < squares.min() <= squares.max() < 1e200:

@@ -195,7 +195,7 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             control.report("done", 1.0, analysis.ranking.best, analysis.gap)
         finally:
             control.close()
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
         self._fit_estimator(problem)
         for warning in diagnose(self, problem, analysis):
             warnings.warn(warning, stacklevel=2)

@@ -64,7 +64,8 @@ def coded_rows(table: Table, coding: dict[str, Any], inputs: Sequence[int]) -> R
     levels, first = coding["levels"], coding["first_level"]
     if table.matrix is not None and levels.keys().isdisjoint(inputs):
         return table.numeric_rows(inputs)
-    parts, epsilon = [], []
+    parts: list[tuple[Any, Ints | None]] = []  # a column, and the levels to make indicators of
+    epsilon = []
     for j in inputs:
         if j in levels:
             parts.append((level_codes(table, j, levels[j]), np.arange(first, len(levels[j]))))

@@ -204,7 +204,7 @@ def _check_coding(
     spec: Any, terms: list[Any], intercept: bool, restored: Callable[[str], str]
 ) -> None:
     """A factor's coding depends on the other terms, and is stable only under marginality."""
-    present = {frozenset(term.factors) for term in terms} | {frozenset()}
+    present = {frozenset(term.factors) for term in terms}
     for term in terms:
         if not any(spec.encoder_state[f.expr][0].value == "categorical" for f in term.factors):
             continue
@@ -212,7 +212,7 @@ def _check_coding(
         if not intercept:
             raise ValueError(f"The categorical term {name!r} in formula needs an intercept.")
         for lower in combinations(term.factors, len(term.factors) - 1):
-            if frozenset(lower) not in present:
+            if lower and frozenset(lower) not in present:
                 raise ValueError(
                     f"The interaction {name!r} in formula needs the lower-order term "
                     f"{restored(_label(lower))!r}. Write a * b rather than a:b."

@@ -49,7 +49,7 @@ def read_weights(sample_weight: Any, weight_type: str, n_rows: int) -> Floats | 
 def read_target(y: Any, n_rows: int) -> np.ndarray:
     if y is None:
         raise ValueError("AICSubsetSelector requires y to be passed, but the target y is None.")
-    y = y.astype(float).filled(np.nan) if isinstance(y, np.ma.MaskedArray) else np.asarray(y)
+    y = np.ma.filled(y.astype(float), np.nan) if isinstance(y, np.ma.MaskedArray) else np.asarray(y)
     if y.ndim == 2 and y.shape[1] != 1:
         raise ValueError(
             f"y should be a 1d array, but has {y.shape[1]} columns. Pass one target at a time; for "

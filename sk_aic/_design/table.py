@@ -30,7 +30,7 @@ class Table:
     """The rows of an array, a sparse matrix or a data frame, or just those listed in `rows`."""
 
     def __init__(self, X: Any) -> None:
-        self.frame = nw.from_native(X, eager_only=True) if is_frame(X) else None
+        self.frame: Any = nw.from_native(X, eager_only=True) if is_frame(X) else None
         self.matrix: Any = None
         if self.frame is None:
             self.matrix = X = _as_numeric(as_matrix(X))
@@ -127,7 +127,7 @@ def select_columns(X: Any, columns: Ints) -> Any:
 def as_matrix(X: Any) -> Any:
     """A two-dimensional array of any data type, or a CSR matrix."""
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
         return np.asarray(X)
     if nw.dependencies.is_polars_lazyframe(X):
