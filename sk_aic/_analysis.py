@@ -28,7 +28,7 @@ class Analysis(NamedTuple):
 def analyse(selector: Any, scorers: list[Scorer], space: Space, control: Control) -> Analysis:
     ranking = _empty_ranking(selector, scorers, space)
     insist = selector.average or selector.compute_weights != "auto"
-    methods = [None] * len(scorers)
+    methods: list[str | None] = [None] * len(scorers)
     if selector.compute_weights:
         methods = [choose_method(scorer, space, insist, selector.average) for scorer in scorers]
     if None in methods:

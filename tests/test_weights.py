@@ -118,7 +118,7 @@ class TestAgainstRefits:
 
     def test_nearly_collinear_columns(self):
         X, y = correlated()
-        X[:, 4] = X[:, 0] + 1e-5 * X[:, 4]
+        X[:, 6] = X[:, 5] + 3e-8 * X[:, 6]
         assert_matches_refits(X, y)
 
     def test_frequency_weights_repeat_rows(self):
@@ -130,17 +130,18 @@ class TestAgainstRefits:
             assert_allclose(weighted.coefficients("full")[key], repeated.coefficients("full")[key])
 
 
-@pytest.mark.parametrize("signal", [0.3, 30.0])
-def test_the_kernel_agrees_with_numpy_at_its_real_size(monkeypatch, signal):
+@pytest.mark.parametrize(("signal", "distance"), [(0.3, 1), (30, 1), (0.3, 1e-6), (0.3, 0)])
+def test_the_kernel_agrees_with_numpy_at_its_real_size(monkeypatch, signal, distance):
     """The strong signal makes two terms certain, so that they are not swept."""
-    X, y = correlated(200, 19, signal=signal)
+    X, y = correlated(200, 18, signal=signal)
+    X[:, -1] = X[:, -2] + distance * X[:, -1]
     compiled = AICSubsetSelector(n_models=1).fit(X, y)
     monkeypatch.setattr(weights, "_FEW_TERMS", 99)
     plain = AICSubsetSelector(n_models=1).fit(X, y)
     assert_allclose(compiled.importance_, plain.importance_, atol=1e-8)
     for key in ("estimate", "std_error"):
         assert_allclose(compiled.coefficients("full")[key], plain.coefficients("full")[key], 1e-5)
-    assert "\n524,288 candidate models" in str(compiled.summary())
+    assert f"\n{2**18 if distance else 3 * 2**16:,} candidate models" in str(compiled.summary())
 
 
 def test_memory_does_not_grow_with_the_number_of_models():

@@ -64,7 +64,7 @@ class Sampler:
             terms, shares = self._narrow(chains, np.flatnonzero(root == OPEN))
             root[terms] = self.anchor[terms]
             log_share += np.log(shares.mean())
-            variance += standard_error(shares / shares.mean()) ** 2
+            variance += float(standard_error(shares / shares.mean())) ** 2
             chains = []
             for _ in range(N_CHAINS):
                 self.control.check()

@@ -6,26 +6,25 @@ import numpy as np
 from numba import typeof
 
 from sk_aic._inference.swept import Moments, SummingSweep
+from sk_aic._reduction import condition_of
 from sk_aic._search.kernels.moments import Tail, allocate_tail, sum_tail
-from sk_aic._search.sweep import Path
-from sk_aic._types import Flags
+from sk_aic._search.sweep import Path, suits_long_sweep
+from sk_aic._types import Flags, Ints
 
 _JOINED_TERMS = 8  # enough lanes to hide the cost of a loop, and few enough for the cache
 _TAIL_TERMS, _TAIL_COLUMNS = 9, 20
 
 
 class CompiledSweep(SummingSweep):
-    """Only Gram matrices go to the kernel; an ill-conditioned problem stays in NumPy."""
+    """The kernel works on Gram matrices, so it takes only the terms that are not collinear."""
 
     tail: Tail | None = None
 
     def run(self) -> Any:
-        widths = [len(block) for block in self.blocks[self.n_forced + _JOINED_TERMS :]]
-        widths = widths[-_TAIL_TERMS:]
-        while sum(widths) > _TAIL_COLUMNS:
-            del widths[0]
-        if self.by_gram and widths:
+        widths = self._tail_widths()
+        if widths:
             self.last_level, self.most_joined = len(self.terms) - len(widths), _JOINED_TERMS
+            self.origin[:] = 0.0  # the kernel has none, and needs none as no fit is near exact
         self.starts = np.cumsum([0, *widths])
         moments = super().run()
         if self.tail is not None:
@@ -33,31 +32,47 @@ class CompiledSweep(SummingSweep):
             self.present[terms], self.absent[terms] = self.tail.shares.sum(axis=2)
         return moments
 
-    def leaves(self, batch: Any, path: Path) -> Moments:
+    def moments(self, batch: Any, path: Path) -> Moments:
         if self.last_level == len(self.terms):
-            return super().leaves(batch, path)
+            return super().moments(batch, path)
         self.control.check()
-        ranks = np.arange(self.starts[-1] + 1)[:, None] + path.n_columns()
+        above = batch.ranks(path.n_columns())
+        ranks = np.arange(self.starts[-1] + 1)[:, None] + above
         par = np.exp(self.log_priors * (2 / self.scorer.n)).take(ranks)
-        arguments = int(self.scorer.n), par, self.inverse_df.take(ranks), self._allowed_below(path)
+        allowed = self._allowed_below(path.codes(), above)
+        arguments = int(self.scorer.n), par, self.inverse_df.take(ranks), allowed
         if self.tail is None:
             self.tail = allocate_tail(self.starts, ranks.shape[1])
             with self.control.paused():
                 sum_tail.compile(tuple(map(typeof, (self.tail, *arguments))))
-        self.tail.grams[0] = batch.matrix
+        self.tail.grams[0] = batch.grams()
         sum_tail(self.tail, *arguments)
         upper = self.tail.moments[0]
         matrix = np.where(np.tri(len(upper), dtype=bool)[:, :, None], upper.swapaxes(0, 1), upper)
         return Moments(matrix, self.tail.noise[0].copy())
 
-    def _allowed_below(self, path: Path) -> Flags:
+    def _tail_widths(self) -> list[int]:
+        """Of as many last terms as stay well conditioned, with y, when all others are kept."""
+        factor: Any = np.linalg.qr(self.scorer.geometry.factor[:, [*self.columns, -1]], mode="r")
+        widths = [len(block) for block in self.blocks[self.n_forced + _JOINED_TERMS :]]
+        for first in range(max(len(widths) - _TAIL_TERMS, 0), len(widths)):
+            start = len(self.columns) - sum(widths[first:])
+            is_accurate = suits_long_sweep(condition_of(factor[start:, start:]), self.scorer.n)
+            if is_accurate and sum(widths[first:]) <= _TAIL_COLUMNS:
+                return widths[first:]
+        return []
+
+    def _allowed_below(self, codes: Ints, ranks: Ints) -> Flags:
         """Leaves × lanes, or one row if every model counts."""
-        n_lanes = 1 << len(path.bits)
-        for level in reversed(range(self.last_level, len(self.terms))):
-            path = path.varied(1 << (level - self.n_forced), len(self.blocks[level]))
         if self.allows_all:
-            self.count += 1 << len(path.bits)
-            return np.ones((1, n_lanes), dtype=bool)
-        allowed = self.allowed(path.codes(), path.n_columns())
+            self.count += len(codes) << (len(self.terms) - self.last_level)
+            return np.ones((1, len(codes)), dtype=bool)
+        below = Path(0, 0, (), ())
+        for level in reversed(range(self.last_level, len(self.terms))):
+            below = below.varied(1 << (level - self.n_forced), len(self.blocks[level]))
+        allowed = self.allowed(
+            np.add.outer(below.codes(), codes).ravel(),
+            np.add.outer(below.n_columns(), ranks).ravel(),
+        )
         self.count += int(np.count_nonzero(allowed))
-        return allowed.reshape(-1, n_lanes)
+        return allowed.reshape(-1, len(codes))

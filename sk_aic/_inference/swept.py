@@ -51,6 +51,7 @@ class SummingSweep(Sweep):
         self.present, self.absent = np.zeros((2, len(rules.root)))
         # Moments are taken about the best model where a variance could vanish in rounding.
         self.origin = np.zeros(scorer.geometry.n_columns)
+        self.intercept_moments = np.zeros(2)  # the first and second, unless `by_gram`
         if not self.by_gram:
             self.origin = scorer.estimate(best[None])[1].coef[0, 0, 1:] / scorer.geometry.scale[-1]
 
@@ -63,6 +64,17 @@ class SummingSweep(Sweep):
         return Sums(np.log(total) - self.score / 2, present, absent, mean[None], variance[None])
 
     def leaves(self, batch: Any, path: Path) -> Moments:
+        moments = self.moments(batch, path)
+        if not self.by_gram:  # at the top, collinear slopes would cancel all of its digits
+            form = batch.form.copy()
+            form[-1] += self.scorer.intercept_form() @ self.origin
+            row = np.einsum("ijb,jb->ib", moments.matrix, form)
+            second = np.vdot(row, form) + moments.noise @ batch.leverage
+            self.intercept_moments += row[-1].sum(), second
+        return moments
+
+    def moments(self, batch: Any, path: Path) -> Moments:
+        """Of the models in a batch at the last level, or below it."""
         scorer, losses, ranks = self.scorer, batch.losses(), batch.ranks(path.n_columns())
         weights = np.log(losses if self.by_gram else np.maximum(losses, scorer.floor))
         weights *= -scorer.n / 2
@@ -122,7 +134,10 @@ class SummingSweep(Sweep):
         first, second = np.zeros((2, len(origin)))
         places, form = np.array(self.columns, dtype=int) + 1, form[self.columns]
         first[places], second[places] = -matrix[:-1, -1], matrix.diagonal()[:-1]
-        first[0], second[0] = form @ first[places], form @ matrix[:-1, :-1] @ form
+        if self.by_gram:
+            first[0], second[0] = form @ first[places], form @ matrix[:-1, :-1] @ form
+        else:
+            first[0], second[0] = self.intercept_moments / total
         second[0] += scorer.setting.intercept * moments.noise[0] / total / scorer.total_weight
         inside = np.maximum(by_coefficient(present, geometry, 1.0), 1e-300)
         outside = by_coefficient(absent, geometry, 0.0)

@@ -1,6 +1,7 @@
 """Chooses how one family's sums are computed, and computes them."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ _SECONDS_PER_SWEPT_MODEL = 2e-8
 _FEW_TERMS = 15  # up to here a sweep is too short to be worth compiling
 
 
-class Weighed(NamedTuple):
+@dataclass
+class Weighed:
     """One family's sums, and the models whose predictions are to be averaged."""
 
     sums: Sums

@@ -14,10 +14,13 @@ class Column(NamedTuple):
     is_text: bool = False  # aligned to the left
 
 
+Block = str | tuple[str, list[Column]]  # a paragraph, or a table with its caption
+
+
 class Summary:
     """A report: `print` it, or leave it as the last line of a notebook cell."""
 
-    def __init__(self, title: str, blocks: list[str | tuple[str, list[Column]]]) -> None:
+    def __init__(self, title: str, blocks: list[Block]) -> None:
         self.title, self.blocks = title, blocks
 
     def __repr__(self) -> str:

@@ -151,7 +151,7 @@ class ScoreBySizeDisplay(_Display):
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> "ScoreBySizeDisplay":
-        ax, best = self._axes(ax), np.argmin(self.scores)
+        ax, best = self._axes(ax), int(np.argmin(self.scores))
         ax.plot(self.sizes, self.scores, "o-", color=_OTHER, markersize=4)
         label = f"minimum: {self.scores[best]:.2f}"
         ax.plot(self.sizes[best], self.scores[best], "o", color=_SELECTED, label=label)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sk_aic._families.scorer import CLASSES
-from sk_aic._report.document import Column, Summary
+from sk_aic._report.document import Block, Column, Summary
 from sk_aic._report.tables import check_count, coefficient_labels, coefficient_table, format_weights
 from sk_aic._rules import Rules, count_subsets
 
@@ -24,7 +24,7 @@ _DISPERSIONS = {"theta_": "theta", "shape_": "shape", "c_hat_": "c-hat"}
 def summarise(selector: Any, max_rows: int) -> Summary:
     check_count(max_rows, "max_rows")
     facts = selector._facts
-    blocks = [
+    blocks: list[Block] = [
         f"{_candidates(selector)} {_proof(selector)} {_weights(selector)}",
         _selected(selector),
         _ranked_models(selector, max_rows),

@@ -20,7 +20,7 @@ from sk_aic._types import Flags, Floats, Ints
 
 _BATCH_CELLS = 2**16
 _MOST_JOINED = 13  # terms that vary within a batch
-_LONG_SWEEP = 16  # past this many terms, errors near 1e-6 in a score buy many times the speed
+_LONG_SWEEP = 16  # free terms
 
 
 class Step(NamedTuple):
@@ -50,6 +50,9 @@ class GramBatch(NamedTuple):
     def joined(self, other: "GramBatch") -> "GramBatch":
         return GramBatch(np.concatenate((self.matrix, other.matrix), 2))
 
+    def grams(self) -> Floats:
+        return self.matrix
+
     def losses(self) -> Floats:
         return self.matrix[0, 0]
 
@@ -63,9 +66,11 @@ class ResidualBatch(NamedTuple):
     matrix: Floats  # columns × rows × models
     noise: Floats  # the largest tolerance among the kept columns
     n_independent: Ints  # of the kept columns
+    form: Floats  # the scorer's `intercept_form`, rewritten in the undecided columns and y
+    leverage: Floats  # what the kept columns add to the intercept's variance, over σ²
 
     def drop(self, width: int) -> "ResidualBatch":
-        return ResidualBatch(self.matrix[width:], self.noise, self.n_independent)
+        return self._replace(matrix=self.matrix[width:], form=self.form[width:])
 
     def keep(self, tolerance: float) -> tuple["ResidualBatch", Step]:
         products = np.einsum("rb,crb->cb", self.matrix[0], self.matrix)
@@ -76,11 +81,16 @@ class ResidualBatch(NamedTuple):
         matrix = loadings[:, None] * self.matrix[0]
         np.subtract(self.matrix[1:], matrix, out=matrix)
         noise = np.where(independent, noise, self.noise)
-        kept = ResidualBatch(matrix, noise, self.n_independent + independent)
+        form = self.form[1:] - self.form[0] * loadings
+        leverage = self.leverage + self.form[0] ** 2 * inverse
+        kept = ResidualBatch(matrix, noise, self.n_independent + independent, form, leverage)
         return kept, Step(loadings, inverse)
 
     def joined(self, other: "ResidualBatch") -> "ResidualBatch":
         return ResidualBatch(*[np.concatenate(pair, -1) for pair in zip(self, other, strict=True)])
+
+    def grams(self) -> Floats:
+        return np.einsum("irb,jrb->ijb", self.matrix, self.matrix)
 
     def losses(self) -> Floats:
         return np.einsum("rb,rb->b", self.matrix[0], self.matrix[0])
@@ -119,6 +129,25 @@ def _subset_sums(values: tuple[int, ...]) -> Ints:
     return sums
 
 
+def suits_long_sweep(condition: float, n: float) -> bool:
+    """Whether Gram matrices leave errors near 1e-6 in a score, for many times the speed."""
+    return condition * n <= 1e10
+
+
+def _ordered(free: list[int], scorer: LeastSquares) -> list[int]:
+    """Narrow terms go last, where there are most batches. Collinear ones go first, since the
+    variance of a coefficient is built from those of the later ones, and theirs would swamp it."""
+    geometry = scorer.geometry
+    priority = geometry.widths
+    if not gram_is_accurate(geometry.condition, scorer.n):
+        design = geometry.factor[:, :-1]
+        inflation = np.linalg.inv(design.T @ design + 1e-11 * np.eye(design.shape[1])).diagonal()
+        priority = priority + np.bincount(
+            geometry.owner, inflation * (inflation > 1e4), len(priority)
+        )
+    return sorted(free, key=priority.tolist().__getitem__, reverse=True)
+
+
 class Opening(NamedTuple):
     """The first levels, as far as one batch holds them: for few terms, all of the way down."""
 
@@ -138,12 +167,12 @@ class Sweep(ABC):
     def __init__(self, scorer: LeastSquares, rules: Rules, control: Control) -> None:
         self.scorer, self.rules, self.control = scorer, rules, control
         geometry, states = scorer.geometry, rules.root.tolist()
-        starts, widths = geometry.starts.tolist(), geometry.widths.tolist()
+        starts = geometry.starts.tolist()
         forced, free = (
             [term for term, state in enumerate(states) if state == wanted]
             for wanted in (KEPT, OPEN)
         )
-        self.free = sorted(free, key=widths.__getitem__, reverse=True)  # narrow ones last
+        self.free = _ordered(free, scorer)
         self.terms, self.n_forced = forced + self.free, len(forced)
         self.blocks = [range(starts[term], starts[term + 1]) for term in self.terms]
         self.columns = [column for block in self.blocks for column in block]
@@ -151,7 +180,7 @@ class Sweep(ABC):
         self.last_level, self.most_joined = len(self.terms), _MOST_JOINED
         self.by_gram = geometry.is_independent and (
             gram_is_accurate(geometry.condition, scorer.n)
-            or (len(free) > _LONG_SWEEP and geometry.condition * scorer.n <= 1e10)
+            or (len(free) > _LONG_SWEEP and suits_long_sweep(geometry.condition, scorer.n))
         )
         self.allows_all = (
             geometry.is_independent
@@ -210,7 +239,9 @@ class Sweep(ABC):
         if self.by_gram:
             batch = GramBatch((factor.T @ factor)[:, :, None])
         else:
-            batch = ResidualBatch(factor.T[:, :, None].copy(), np.zeros(1), np.zeros(1, np.int64))
+            form = np.append(self.scorer.intercept_form()[self.columns], 0.0)[:, None]
+            zero = np.zeros(1)
+            batch = ResidualBatch(factor.T[:, :, None].copy(), zero, zero.astype(int), form, zero)
         path, levels = Path(0, 0, (), ()), []
         for level in range(self.last_level):
             if level >= self.n_forced and not self._may_join(batch, path):
@@ -253,8 +284,10 @@ class Sweep(ABC):
 
     def _holders(self, codes: Ints) -> list[Any]:
         holders = list(self.rules.root == KEPT)
+        linked = {*self.rules.needs.ravel().tolist(), *self.rules.set_terms.tolist()}
         for bit, term in enumerate(self.free):
-            holders[term] = (codes & (1 << bit)) != 0
+            if term in linked:
+                holders[term] = (codes & (1 << bit)) != 0
         return holders
 
 
