@@ -1,5 +1,6 @@
 """The clock, the progress bar and the workers of one fit. The only joblib import."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,9 @@ from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []  # the one limit in force, once for each of its users
 
 
 class OutOfTime(Exception):
@@ -82,9 +86,22 @@ def runs_in_threads(prefer_threads: bool) -> bool:
     return bool(getattr(backend, "uses_threads", False))
 
 
-def one_blas_thread() -> Any:
-    """The matrices here are small: BLAS threads would only fight each other and the workers."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The matrices here are small: BLAS threads would only fight each other and the workers.
+
+    The limit holds for the whole process, so of overlapping users the last one lifts it.
+    """
+    with _blas_lock:
+        shared = _blas_limits[0] if _blas_limits else None
+        _blas_limits.append(shared or _thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()
 
 
 @cache

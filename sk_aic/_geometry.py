@@ -4,12 +4,15 @@ from functools import cached_property
 from itertools import chain, pairwise
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import qr, solve_triangular
 
 from sk_aic._reduction import Reduction, condition_of
 from sk_aic._types import Flags, Floats, Ints
 
 _BATCH_CELLS = 2**21
+# A pivot that is small by chance, say 1e-6, lifts a later zero pivot to 1e-10. So where columns
+# are dependent, the line between zero and small lies at the root of the machine precision.
+_DEFICIENT_TOLERANCE = 1e-8
 
 
 class Geometry:
@@ -34,6 +37,9 @@ class Geometry:
             self.tolerance = self.tolerance[order]
             self.factor = np.linalg.qr(self.factor[:, order], mode="r")
             self.condition = condition_of(self.factor)
+        if not self.is_independent and _has_clear_rank(self.factor[:, :-1], self.tolerance[:-1]):
+            raised = np.maximum(self.tolerance[:-1], _DEFICIENT_TOLERANCE)
+            self.tolerance = np.append(raised, self.tolerance[-1])
 
     @cached_property
     def design_condition(self) -> float:
@@ -162,6 +168,13 @@ def independent_columns(matrix: Floats, tolerance: Floats) -> Flags:
             basis[rank], independent[j] = column / norm, True
             rank, noise = rank + 1, max(noise, tolerance[j])
     return independent
+
+
+def _has_clear_rank(matrix: Floats, tolerance: Floats) -> bool:
+    """Whether some columns are dependent, and none comes merely close to that."""
+    pivots = np.abs(qr(matrix, mode="r", pivoting=True, check_finite=False)[0].diagonal())
+    rank = np.count_nonzero(pivots > 100 * _DEFICIENT_TOLERANCE)
+    return bool(rank < matrix.shape[1] and (pivots[rank:] <= tolerance.max()).all())
 
 
 def _informative_columns(

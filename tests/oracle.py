@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 NEGLIGIBLE = 1e-9  # a residual norm, as a share of the column's own
-EXACT = 1e-22  # a residual sum of squares, as a share of the total
+EXACT = 1.1e-18  # a residual sum of squares, as a share of the total
 
 
 @dataclass

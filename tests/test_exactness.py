@@ -5,6 +5,8 @@ import numpy as np
 import oracle
 import pytest
 
+from sk_aic import AICSubsetSelector
+
 OPTIONS = {
     "aic": {"criterion": "aic"},
     "aicc": {"criterion": "aicc"},
@@ -18,6 +20,13 @@ OPTIONS = {
     "per_size": {"per_size": True, "n_models": 2},
     "max_delta": {"max_delta": 3.0, "n_models": "all"},
     "parsimony_margin": {"parsimony_margin": 4.0},
+}
+# Seeds that draw rare situations.
+CORNERS = {
+    "saturated and collinear": 4171,
+    "zero pivot after a tiny one": 32083,
+    "ebic with overlapping forced groups": 32104,
+    "parsimony among factors, per size": 32619,
 }
 
 
@@ -36,6 +45,20 @@ def test_option(option):
     designs = ["plain", "correlated", "groups", "one_hot", "wide", "duplicates"]
     cases = [fuzz.make_case(100 + i, d, **OPTIONS[option]) for i, d in enumerate(designs)]
     assert sum(map(check_each_route, cases)) > len(cases) / 2
+
+
+@pytest.mark.parametrize("corner", CORNERS)
+def test_corner(corner):
+    assert check_each_route(fuzz.make_case(CORNERS[corner]))
+
+
+@pytest.mark.parametrize("route", ["sweep", "tree"])
+def test_rounding_does_not_rank_exact_fits_with_huge_coefficients(route):
+    X = np.random.default_rng(0).normal(size=(30, 8))
+    X[:, 5] = X[:, 2] + 1e-6 * X[:, 5]
+    with fuzz.taking(route), pytest.warns(UserWarning, match="fitted exactly"):
+        selector = AICSubsetSelector().fit(X, X[:, 5] - X[:, 2])
+    assert selector.best_terms_ == ("x2", "x5")
 
 
 def test_a_slice_of_the_fuzzer(capsys):

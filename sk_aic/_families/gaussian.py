@@ -3,10 +3,12 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from sk_aic._families.scorer import Scorer, Setting
 from sk_aic._geometry import Geometry
 from sk_aic._models import EXACT_FIT, Estimates, Models, concatenate
+from sk_aic._reduction import EPSILON
 from sk_aic._types import Flags, Floats, Ints
 
 
@@ -19,7 +21,7 @@ class LeastSquares(Scorer):
         super().__init__(family, geometry, setting, n_nuisance=1)
         self.n = setting.n
         self.seconds_per_model = 1e-5 + 3e-7 * len(geometry.factor)
-        self.floor = (geometry.tolerance[-1] - 0.9e-11) ** 2  # a smaller loss is rounding noise
+        self.floor = _rounding_noise(geometry) ** 2  # a smaller loss is an exact fit
         self.constant = self.n * (np.log(2 * np.pi / self.n) + 1 + 2 * np.log(geometry.scale[-1]))
         self.constant -= 2 * log_jacobian
         self.total_weight = self.n
@@ -54,6 +56,8 @@ class LeastSquares(Scorer):
 
     def estimate(self, members: Flags) -> tuple[Models, Estimates]:
         members, active, ranks = self.candidates(members)
+        if len(ranks) == 1 and 0 < ranks[0] < len(self.geometry.factor):
+            return self._estimate_one(members, active, ranks)
         spans = self.geometry.batches(len(ranks), ranks.max(initial=0))
         parts = [self._estimate(members[span], active[span], ranks[span]) for span in spans]
         return concatenate([part[0] for part in parts]), concatenate([part[1] for part in parts])
@@ -94,3 +98,28 @@ class LeastSquares(Scorer):
         variance = spread * (squares / self.residual_df[ranks])[:, None, None]
         estimates = Estimates(coef[:, :, :-1], variance[:, :, :-1], squares / self.total_weight)
         return self.from_losses(members, ranks, losses), estimates
+
+    def _estimate_one(self, members: Flags, active: Flags, ranks: Ints) -> tuple[Models, Estimates]:
+        """Every fit ends with this, and for one model the batched form is mostly overhead."""
+        geometry, columns, rank = self.geometry, active[0].nonzero()[0], ranks[0]
+        reflected = lapack.dgeqrf(geometry.factor.T[np.append(columns, -1)].T, overwrite_a=True)[0]
+        inverse = lapack.dtrtri(reflected[:rank, :rank])[0] * np.tri(rank, dtype=bool).T
+        slopes, form = inverse @ reflected[:rank, rank], self.intercept_form()[columns]
+        loss, unit, lever = reflected[rank, rank] ** 2, geometry.scale[-1], form @ inverse
+        squares = loss * unit**2 if loss > self.floor else 0.0
+        coef, variance = np.zeros((2, 1, 1, geometry.n_columns + 1))
+        coef[0, 0, 1:][columns] = unit * slopes
+        coef[0, 0, 0] = geometry.centre[-1] - unit * (form @ slopes)
+        variance[0, 0, 1:][columns] = np.einsum("ij,ij->i", inverse, inverse)
+        variance[0, 0, 0] = lever @ lever + self.setting.intercept / self.total_weight
+        variance *= squares / self.residual_df[rank]
+        estimates = Estimates(coef, variance, np.array([squares / self.total_weight]))
+        return self.from_losses(members, ranks, np.array([loss])), estimates
+
+
+def _rounding_noise(geometry: Geometry) -> float:
+    """In a residual norm. The large coefficients of collinear columns magnify it."""
+    noise = geometry.tolerance[-1] - 0.9e-11
+    if geometry.condition > 1e8:
+        noise += min(8 * EPSILON * np.sqrt(geometry.design_condition), 1e-9)
+    return float(noise)

@@ -54,7 +54,10 @@ class Scorer(ABC):
         ranks = np.arange(geometry.n_columns + 1)
         self.residual_df = setting.n - ranks - setting.intercept
         self.k = n_predictors * (ranks + setting.intercept) + n_nuisance
-        chosen = ranks - geometry.widths[setting.forced].sum()
+        forced = setting.forced[geometry.owner]
+        if setting.criterion == "ebic" and not geometry.is_independent:
+            forced = geometry.basis_of(forced)
+        chosen = ranks - np.count_nonzero(forced)
         penalty = _criteria.penalty(
             setting.criterion, self.k, setting.n, chosen, setting.optional_columns
         )

@@ -78,13 +78,17 @@ def explore(tree: Tree, nodes: Nodes, target: Target, until: float, at_most: flo
     `at_most` bounds the seconds too, in case this machine's clock differs from the caller's.
     """
     start = time.time()
+    if start >= until:
+        return Outcome([], nodes, 0.0)
     until = min(until, start + at_most)
     workspace, walk = tree.workspace(), start_walk(nodes, target)
     tally, found = walk.tally[0], []
-    while tally["depth"] > 0 and time.time() < until and len(found) < 64:
+    while tally["depth"] > 0 and len(found) < 64:
         tree.advance(workspace, walk, _WORK_PER_CALL)
         if tally["n_found"] > _BUFFER // 2:
             found.append(_drain(tree, walk))
+        if time.time() >= until:  # only now, so that a slow start cannot use up the whole turn
+            break
     if tally["n_found"] > 0:
         found.append(_drain(tree, walk))
     left = Nodes(walk.states, walk.nodes).take(np.arange(tally["depth"]))

@@ -37,12 +37,12 @@ class Search:
         """Returns a bound on every wanted model left unseen: infinite if there is none."""
         self._seed()
         start = time.time()
-        wait = _THREAD_START_SECONDS if self.tree.releases_gil else _PROCESS_START_SECONDS
+        in_threads = runs_in_threads(self.tree.releases_gil)
+        wait = _THREAD_START_SECONDS if in_threads else _PROCESS_START_SECONDS
         while self._goes_on() and (time.time() - start < wait or self.control.n_workers == 1):
             seconds = min(max(time.time() - start, 0.02), 0.2)
             self._round(lambda tasks: [task() for task in tasks], 1, seconds)
         if self._goes_on():
-            in_threads = runs_in_threads(self.tree.releases_gil)
             with self.control.workers(self.tree.releases_gil) as run_tasks:
                 while self._goes_on():
                     seconds = round_seconds(time.time() - start, in_threads)
@@ -71,7 +71,8 @@ class Search:
             compile_heuristics(quadratic, tree.rules)
             tree.compile()
         for _ in range(3):  # an approximation improves as it moves to the last result
-            self._add(tree.scorer.fit(first_guesses(quadratic, tree.rules, self.ranking)))
+            guesses = first_guesses(quadratic, tree.rules, self.ranking, self.control.deadline)
+            self._add(tree.scorer.fit(guesses))
             previous, quadratic = quadratic, tree.approximation(self.leader)
             if quadratic is previous or self.control.expired:
                 break
@@ -85,17 +86,18 @@ class Search:
         return True
 
     def _round(self, run_tasks: Callable, n_workers: int, seconds: float) -> None:
-        deadline, target = self.control.deadline, self._target()
+        deadline, target, is_eager = self.control.deadline, self._target(), self._is_eager()
         bundles, waiting = deal(self.nodes, n_workers)
         # Each worker gets one full turn, even if it starts late. Spare tasks end with the round.
-        ends = [deadline] * n_workers + [min(deadline, time.time() + seconds)] * len(bundles)
+        n_turns = max(n_workers - 1, 1) if is_eager else n_workers
+        ends = [deadline] * n_turns + [min(deadline, time.time() + seconds)] * len(bundles)
         tasks: list[Task] = [
             partial(explore, self.tree, self.nodes.take(rows), target, until, seconds)
             for rows, until in zip(bundles, ends, strict=False)
         ]
         self.nodes = self.nodes.take(waiting)
         if self.n_rounds > 0:
-            tasks.insert(0, self._guessing(seconds))
+            tasks.insert(0, self._guessing((0.7 if is_eager else 0.02) * seconds))
         outcomes = run_tasks(tasks)
         leads = [any([self._add(models) for models in outcome.found]) for outcome in outcomes]
         self.guesses_help = self.n_rounds > 1 and leads[0]
@@ -103,9 +105,11 @@ class Search:
         self.n_rounds += 1
         self._report()
 
-    def _guessing(self, round_length: float) -> Task:
-        eager = self.guesses_help or self.ranking.best - self._bound() > _HOPELESS_GAP
-        seconds = (0.7 if eager else 0.02) * round_length
+    def _is_eager(self) -> bool:
+        """Whether guessing deserves most of one worker's turn."""
+        return self.guesses_help or self.ranking.best - self._bound() > _HOPELESS_GAP
+
+    def _guessing(self, seconds: float) -> Task:
         until = self.control.deadline
         arguments = (self.leader, self.ranking.n_models, self.n_rounds - 1, until, seconds)
         return partial(_guess, self.tree, self.nodes.take(slice(0)), *arguments)
