@@ -78,9 +78,10 @@ def _by_cholesky(
         return None
     shift = np.zeros(width)
     if intercept:
-        head = slice(0, min(rows.n_rows, 64))
-        shift[:-1], shift[-1] = rows.read(head).sum(axis=0, dtype=float), y[head].sum()
-        shift /= head.stop
+        spread = slice(0, rows.n_rows, 1 + rows.n_rows // 64)  # not the first: they may be sorted
+        sample = rows.read(spread)
+        shift[:-1], shift[-1] = sample.sum(axis=0, dtype=float), y[spread].sum()
+        shift /= len(sample)
     gram: Any = sum(block.T @ block for block in _blocks(rows, y, weights, shift))
     gram = gram if intercept else gram[1:, 1:]
     squares = gram.diagonal()

@@ -304,7 +304,7 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
             rows = formula_rows(table, predictor["coding"], predictor["terms"], predictor["inputs"])
         offset, parts = read_offset(table, predictor["offset"]), []
-        for span in row_spans(rows.n_rows, len(rows.epsilon)):
+        for span in row_spans(rows.n_rows, max(len(rows.epsilon), table.n_columns)):
             block = np.asarray(rows.read(span), dtype=float)
             if not np.isfinite(block).all():
                 bad = np.flatnonzero(~np.isfinite(block).all(axis=0))

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from sk_aic import AICSubsetSelector
 
@@ -59,6 +60,7 @@ def fit_within_a_quarter(X, y, n_bytes, sample_weight=None):
         np.asfortranarray,
         pd.DataFrame,
         pl.DataFrame,
+        sparse.csr_array,
         lambda X: pd.DataFrame(X).astype({1: "float32", 2: "int64"}),
         lambda X: np.column_stack([X[:, :-1], X[:, 0]]),  # reduced by reflections
     ],

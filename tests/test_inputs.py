@@ -140,7 +140,10 @@ def test_data_types(data, dtype):
     ],
 )
 @pytest.mark.parametrize("weights", [None, np.arange(60) % 3])
-def test_containers(data, make, weights):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_containers(data, make, weights, is_large, monkeypatch):
+    if is_large:
+        monkeypatch.setattr("sk_aic._design.table._SMALL_CELLS", 0)
     X, y = data
     plain, selector = fit(X, y, weights), fit(make(X), y, weights, estimator=LinearRegression())
     assert_allclose(selector.results_["criterion"], plain.results_["criterion"])

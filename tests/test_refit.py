@@ -70,8 +70,9 @@ def test_workers_give_the_same_table(data):
     assert_allclose(one.results_["criterion"], two.results_["criterion"], rtol=1e-12)
 
 
-def test_sparse_input_with_an_estimator_that_wants_it_dense(data):
+def test_sparse_input_with_an_estimator_that_wants_it_dense(data, monkeypatch):
     X, y = data
+    monkeypatch.setattr("sk_aic._design.table._SMALL_CELLS", 0)
     selector = AICSubsetSelector(BayesianRidge()).fit(sparse.csr_array(X), y)
     assert_allclose(selector.estimator_.predict(selector.transform(X)), selector.predict(X))
 

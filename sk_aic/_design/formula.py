@@ -4,6 +4,7 @@ import copy
 import math
 import re
 import warnings
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
@@ -77,13 +78,9 @@ def code_formula(table: Table, text: str, intercept: bool, offset: int | None) -
     term_columns = [[j - 1 for j in spec.term_indices[term]] for term in terms]
     term_inputs = [_inputs([term]) for term in terms]
     names = [restored(name.replace("[T.", "[")) for name in spec.column_names[1:]]
-    factors = [frozenset(term.factors) for term in terms]
-    needs = [
-        (i, j) for i, own in enumerate(factors) for j, other in enumerate(factors) if other < own
-    ]
     term_names = [restored(_label(term.factors)) for term in terms]
     rows = _rows(matrix)
-    return Design(rows, names, term_names, term_columns, term_inputs, needs, coding)
+    return Design(rows, names, term_names, term_columns, term_inputs, _marginality(terms), coding)
 
 
 def formula_rows(
@@ -157,6 +154,14 @@ def _label(factors: Any) -> str:
 def _inputs(terms: Any) -> list[int]:
     """The columns of X that the terms mention."""
     return sorted({int(j) for term in terms for j in _ALIAS.findall(_label(term.factors))})
+
+
+def _marginality(terms: list[Any]) -> list[tuple[int, int]]:
+    """Pairs of an interaction and a lower-order term of it."""
+    factors = [frozenset(term.factors) for term in terms]
+    # formulaic orders terms by degree.
+    n_lower = [bisect_left(factors, len(own), key=len) for own in factors]
+    return [(i, j) for i, own in enumerate(factors) for j in range(n_lower[i]) if factors[j] < own]
 
 
 def _data(table: Table, coding: dict[str, Any], inputs: Sequence[int]) -> Any:

@@ -14,7 +14,7 @@ from sk_aic._limits import check_width
 from sk_aic._reduction import EPSILON, Rows
 from sk_aic._types import Floats, Ints
 
-_WHOLE_FRAME_CELLS = 2**20  # a numeric frame up to this size is quickest converted in one go
+_SMALL_CELLS = 2**20  # up to this size, X is quickest converted to an array in one go
 _DOUBLE_DTYPES = {"float64", "bool", "uint8", "int8", "int16", "int32", "int64"}
 
 
@@ -36,6 +36,8 @@ class Table:
             self.matrix = X = _as_numeric(as_matrix(X))
             self.n_rows, self.n_columns = self.matrix.shape
             check_width(self.n_columns)
+            if sparse.issparse(X) and self.n_rows * self.n_columns <= _SMALL_CELLS:
+                self.matrix = X.toarray()
             self.names = list(_default_names(self.n_columns))
         else:
             self._read_frame(X)
@@ -85,7 +87,7 @@ class Table:
         self.names = list(names if _are_text(names) else _default_names(self.n_columns))
         dtypes = list(getattr(X, "dtypes", [None] * self.n_columns))
         self._is_plain = [isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes]
-        if self.n_rows * self.n_columns <= _WHOLE_FRAME_CELLS:
+        if self.n_rows * self.n_columns <= _SMALL_CELLS:
             self.matrix = _as_one_array(X, {_dtype_name(dtype) for dtype in set(dtypes)})
 
     def _frame_column(self, j: int) -> Floats | Labels:
