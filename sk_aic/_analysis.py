@@ -101,7 +101,9 @@ def _simplest(
 ) -> tuple[Models, float]:
     """Look for a model within the margin with fewer parameters, until there is none."""
     assert ranking.models is not None
-    near = ranking.models.take(ranking.models.score <= ranking.best + margin + ranking.tie)
+    contiguous = ranking.cutoffs(len(space.rules.root)).min()  # `per_size` skips models past this
+    highest = min(ranking.best + margin + ranking.tie, contiguous)
+    near = ranking.models.take(ranking.models.score <= highest)
     selected = near.take([near.k.argmin()])
     while True:
         simpler = Ranking(1, ranking.tie, ceiling=ranking.best + margin, max_k=selected.k[0] - 1)

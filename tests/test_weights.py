@@ -121,6 +121,13 @@ class TestAgainstRefits:
         X[:, 6] = X[:, 5] + 3e-8 * X[:, 6]
         assert_matches_refits(X, y)
 
+    def test_a_column_that_two_groups_share_belongs_to_the_first(self):
+        X, y = correlated()
+        X[:, 4] = X[:, 0]
+        groups = {"first": [0, 1], "second": [2, 3, 4]}
+        table = AICSubsetSelector(groups=groups, min_features=4).fit(X, y).coefficients("full")
+        assert table["estimate"][table["name"] == "x4"] == pytest.approx([0], abs=1e-12)
+
     def test_frequency_weights_repeat_rows(self):
         X, y = correlated()
         repeats = np.arange(len(y)) % 3
@@ -163,6 +170,12 @@ def test_weights_do_not_depend_on_the_rows_kept(options):
     assert every.results_["cumulative_weight"][-1] == pytest.approx(1)
     assert_allclose(some.results_["weight"], [weight[terms] for terms in some.results_["terms"]])
     assert_allclose(some.importance_, every.importance_)
+
+
+def test_near_copies_beside_a_forced_term():
+    X, y = correlated()
+    X[:, 6] = X[:, 5] + 3e-8 * X[:, 6]
+    assert_matches_refits(X, y, lambda held: held[0], always_include=[0])
 
 
 def test_hand_picked_candidates_share_all_the_weight():

@@ -9,6 +9,7 @@ from sk_aic._control import Control, OutOfTime
 from sk_aic._families.gaussian import LeastSquares
 from sk_aic._families.refit import Refit
 from sk_aic._families.scorer import Scorer
+from sk_aic._geometry import Geometry
 from sk_aic._inference.sums import Sums, full_average, merge, sum_models
 from sk_aic._inference.swept import SummingSweep, force_certain_terms
 from sk_aic._models import Estimates, Models, concatenate
@@ -50,10 +51,18 @@ def choose_method(scorer: Scorer, space: Space, insist: bool, average: bool) -> 
         is_linear = scorer.family == "gaussian" or not average
         if is_linear and space.n_free <= (MOST_TERMS if insist else AUTO_TERMS):
             is_sparse = listing_seconds < 2.0**space.n_free * _SECONDS_PER_SWEPT_MODEL
-            return LIST if is_sparse else SWEEP
+            is_delicate = listing_seconds <= AUTO_SECONDS and _has_near_copies(scorer.geometry)
+            return LIST if is_sparse or is_delicate else SWEEP
     if listing_seconds <= limit:
         return LIST
     return SAMPLE if insist else None
+
+
+def _has_near_copies(geometry: Geometry) -> bool:
+    """Beside those, refits keep more digits of the averaged errors than a sweep does."""
+    if geometry.condition < 1e11:
+        return False
+    return geometry.is_independent and geometry.design_condition >= 1e11
 
 
 def weigh(

@@ -138,13 +138,14 @@ def _ordered(free: list[int], scorer: LeastSquares) -> list[int]:
     """Narrow terms go last, where there are most batches. Collinear ones go first, since the
     variance of a coefficient is built from those of the later ones, and theirs would swamp it."""
     geometry = scorer.geometry
-    priority = geometry.widths
+    priority: np.ndarray = geometry.widths
     if not gram_is_accurate(geometry.condition, scorer.n):
         design = geometry.factor[:, :-1]
         inflation = np.linalg.inv(design.T @ design + 1e-11 * np.eye(design.shape[1])).diagonal()
-        priority = priority + np.bincount(
-            geometry.owner, inflation * (inflation > 1e4), len(priority)
-        )
+        worst = np.zeros(len(priority))
+        np.maximum.at(worst, geometry.owner, inflation)
+        # The cap leaves dependent terms in order, so that the first of equal columns is fitted.
+        priority = np.where(worst > 1e4, np.minimum(worst, 1e8), priority)
     return sorted(free, key=priority.tolist().__getitem__, reverse=True)
 
 
