@@ -47,12 +47,9 @@ def reduce_rows(
 ) -> Reduction:
     """By Cholesky where that is accurate, and otherwise by Householder reflections."""
     rows = rows._replace(epsilon=np.concatenate((rows.epsilon, [y_epsilon])))
-    n = rows.n_rows if weights is None else max(rows.n_rows, float(weights.sum()))
     with np.errstate(all="ignore"):
         reduction = _by_cholesky(rows, y, weights, intercept)
-    if reduction is not None and gram_is_accurate(reduction.condition, n):
-        return reduction
-    return _by_reflections(rows, y, weights, intercept)
+    return reduction or _by_reflections(rows, y, weights, intercept)
 
 
 def condition_of(factor: Floats) -> float:
@@ -76,23 +73,36 @@ def _by_cholesky(
     width = len(rows.epsilon)
     if rows.n_rows <= width:
         return None
-    shift = np.zeros(width)
-    if intercept:
-        spread = slice(0, rows.n_rows, 1 + rows.n_rows // 64)  # not the first: they may be sorted
-        sample = rows.read(spread)
-        shift[:-1], shift[-1] = sample.sum(axis=0, dtype=float), y[spread].sum()
-        shift /= len(sample)
+    shift = _rough_mean(rows, y) if intercept else np.zeros(width)
     gram: Any = sum(block.T @ block for block in _blocks(rows, y, weights, shift))
     gram = gram if intercept else gram[1:, 1:]
-    squares = gram.diagonal()
+    squares, constant = gram.diagonal(), None
+    if not squares.all():
+        # A bias column stands in as a unit vector. Near zero, a square may only have underflowed.
+        constant = np.flatnonzero((squares[-width:-1] == 0) & (np.abs(shift[:-1]) > 1e-20))
+        gram[constant + 1, constant + 1] = 1.0
     if not 1e-200 < squares.min() <= squares.max() < 1e200:
         return None
     triangle, failed = lapack.dpotrf(gram)
     if failed:
         return None
     reduction = _standardise(triangle, shift, 1.0, rows.epsilon, intercept)
+    n = rows.n_rows if weights is None else max(rows.n_rows, float(weights.sum()))
     # A shift far from the mean loses as many digits as collinearity does.
-    return reduction if (squares[-width:] < 30 * reduction.scale**2).all() else None
+    is_centred = (squares[-width:] < 30 * reduction.scale**2).all()
+    if not (is_centred and gram_is_accurate(reduction.condition, n)):
+        return None
+    if constant is None:
+        return reduction
+    reduction.factor[:, constant] = 0.0
+    return reduction._replace(condition=np.inf)
+
+
+def _rough_mean(rows: Rows, y: Floats) -> Floats:
+    """From rows far apart, as they may be sorted. It is exact for a constant column."""
+    spread = slice(0, rows.n_rows, 1 + rows.n_rows // 64)
+    sample = np.concatenate((rows.read(spread), y[spread, None]), axis=1, dtype=float)
+    return sample[0] + (sample - sample[0]).sum(axis=0) / len(sample)
 
 
 def _by_reflections(rows: Rows, y: Floats, weights: Floats | None, intercept: bool) -> Reduction:
