@@ -75,7 +75,7 @@ class Control:
 
     @contextmanager
     def workers(self, threads: bool) -> Iterator[Callable[[Sequence[Callable[[], Any]]], list]]:
-        """A function that runs tasks on the user's joblib backend, or else on the kind preferred."""
+        """A function that runs tasks on the user's joblib backend, or on the kind preferred."""
         options = {"prefer": _preference(threads), "batch_size": 1, "pre_dispatch": "all"}
         with Parallel(self.n_workers, **options) as parallel:
             yield lambda tasks: parallel(delayed(_run)(task) for task in tasks)

@@ -54,12 +54,12 @@ class Case(NamedTuple):
     precision: float  # how far rounding may move a score
 
 
-def make_case(seed, design=None, **fixed):
+def make_case(seed, design=None, n_terms=None, **fixed):
     """`fixed` overrides fields of the random `Question`."""
     rng = np.random.default_rng(seed)
     shares = np.array([*DESIGNS.values()]) / sum(DESIGNS.values())
     design = design or str(rng.choice([*DESIGNS], p=shares))
-    n_terms = int(rng.integers(1, 13) if rng.random() < 0.3 else rng.integers(7, 12))
+    n_terms = n_terms or int(rng.integers(1, 13) if rng.random() < 0.3 else rng.integers(7, 12))
     n = int(rng.integers(3, n_terms + 4) if design == "wide" else rng.choice([16, 25, 60, 200]))
     intercept = fixed.get("intercept", design == "formula" or rng.random() < 0.85)
     if design in ("factors", "formula"):

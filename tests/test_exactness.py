@@ -6,6 +6,7 @@ import oracle
 import pytest
 
 from sk_aic import AICSubsetSelector
+from sk_aic._search import least_squares_tree, nodes
 
 OPTIONS = {
     "aic": {"criterion": "aic"},
@@ -45,6 +46,25 @@ def test_option(option):
     designs = ["plain", "correlated", "groups", "one_hot", "wide", "duplicates"]
     cases = [fuzz.make_case(100 + i, d, **OPTIONS[option]) for i, d in enumerate(designs)]
     assert sum(map(check_each_route, cases)) > len(cases) / 2
+
+
+@pytest.mark.parametrize("design", ["correlated", "collinear", "one_hot", "wide"])
+def test_sixteen_terms(design):
+    assert check_each_route(fuzz.make_case(1, design, n_terms=16, n_models=25))
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "value"),
+    [
+        (least_squares_tree, "_FRAME_BYTES", 0),
+        (least_squares_tree, "_WIDEST_FRAME", 4),
+        (nodes, "_BUFFER", 2),
+        (nodes, "_LARGEST_HEAP", 0),
+    ],
+)
+def test_a_tree_that_is_short_of_memory(module, limit, value, monkeypatch):
+    monkeypatch.setattr(module, limit, value)
+    assert sum(fuzz.check(fuzz.make_case(seed), "unguided_tree") for seed in range(200, 240)) > 30
 
 
 @pytest.mark.parametrize("corner", CORNERS)

@@ -13,6 +13,7 @@ from sk_aic._rules import Rules
 from sk_aic._search.equivalents import add_equivalents, find_circuits, firsts_only
 from sk_aic._search.space import Space
 from sk_aic._search.sweep import RankingSweep
+from sk_aic._types import Flags
 
 MOST_SWEPT_TERMS = 13  # up to here a sweep is as quick as the tree, and needs no compiler
 MOST_LISTING_SECONDS = 0.5  # the same, for the other families
@@ -33,10 +34,12 @@ def rank_subsets(
                 return np.inf
             if not wants_all:
                 return _search_tree(scorer, space.rules, ranking, control, tol)
-        if isinstance(scorer, GeneralisedLinear) and space.listed is None:
-            if not (fit_all or wants_all or _listing_is_quicker(scorer, space)):
-                return _search_tree(scorer, space.rules, ranking, control, tol)
-        _fit_each(scorer, space, ranking, control)
+        must_list = fit_all or wants_all or space.listed is not None
+        if isinstance(scorer, GeneralisedLinear) and not (
+            must_list or _listing_is_quicker(scorer, space)
+        ):
+            return _search_tree(scorer, space.rules, ranking, control, tol)
+        _fit_each(scorer, space, ranking, control, fit_all)
     except OutOfTime:
         return scorer.lowest_score()
     return np.inf
@@ -72,13 +75,20 @@ def _search_tree(
     return bound
 
 
-def _fit_each(scorer: Scorer, space: Space, ranking: Ranking, control: Control) -> None:
+def _fit_each(
+    scorer: Scorer, space: Space, ranking: Ranking, control: Control, fit_all: bool
+) -> None:
     """A long table is merged only as often as it doubles."""
     pending, n_pending, n_done = [], 0, 0
     try:
         for members in space.chunks(scorer.seconds_per_model, control):
+            n_done += len(members)
+            if isinstance(scorer, GeneralisedLinear) and not fit_all:
+                members = members[_may_enter(scorer, members, ranking)]
+            if len(members) == 0:
+                continue
             pending.append(scorer.fit(members))
-            n_pending, n_done = n_pending + len(members), n_done + len(members)
+            n_pending += len(members)
             if ranking.models is None or n_pending >= len(ranking.models.k):
                 ranking.add(concatenate(pending))
                 pending, n_pending = [], 0
@@ -86,3 +96,10 @@ def _fit_each(scorer: Scorer, space: Space, ranking: Ranking, control: Control) 
     finally:
         if pending:
             ranking.add(concatenate(pending))
+
+
+def _may_enter(scorer: GeneralisedLinear, members: Flags, ranking: Ranking) -> Flags:
+    """False where even a perfect fit would not pay for one column per term."""
+    penalties = np.minimum.accumulate(scorer.penalty[::-1])[::-1][members.sum(axis=1)]
+    floors = scorer.scores(np.zeros(1), penalties) - 1e-6
+    return ~(floors > ranking.cutoffs(members.shape[1]).max())

@@ -39,6 +39,7 @@ class Search:
         start = time.time()
         in_threads = runs_in_threads(self.tree.releases_gil)
         wait = _THREAD_START_SECONDS if in_threads else _PROCESS_START_SECONDS
+        wait *= (2 / max(self.control.n_workers, 2)) ** 0.5  # more workers repay a start sooner
         while self._goes_on() and (time.time() - start < wait or self.control.n_workers == 1):
             seconds = min(max(time.time() - start, 0.02), 0.2)
             self._round(lambda tasks: [task() for task in tasks], 1, seconds)

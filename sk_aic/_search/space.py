@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from sk_aic._control import Control
-from sk_aic._rules import OPEN, Rules, count_subsets, list_subsets
+from sk_aic._counting import count_subsets
+from sk_aic._rules import OPEN, Rules, list_subsets
 from sk_aic._types import Flags
 
 _CHUNK_SECONDS = 0.1
