@@ -178,6 +178,11 @@ def test_near_copies_beside_a_forced_term():
     assert_matches_refits(X, y, lambda held: held[0], always_include=[0])
 
 
+def test_near_copies_beside_a_forced_term_are_refitted_when_that_takes_long(monkeypatch):
+    monkeypatch.setattr(weights, "AUTO_SECONDS", 0)
+    test_near_copies_beside_a_forced_term()
+
+
 def test_hand_picked_candidates_share_all_the_weight():
     picked = [(0,), (1, 2), (0, 3, 4)]
     assert_matches_refits(

@@ -46,23 +46,26 @@ def choose_method(scorer: Scorer, space: Space, insist: bool, average: bool) -> 
         return LIST
     listing_seconds = space.size * scorer.seconds_per_model
     limit = MOST_SECONDS if insist else AUTO_SECONDS
-    if isinstance(scorer, LeastSquares):
+    if isinstance(scorer, LeastSquares) and _suits_sweep(scorer.geometry, space, listing_seconds):
         limit /= 1 if insist else 10  # least-squares searches are so quick that this would show
         is_linear = scorer.family == "gaussian" or not average
         if is_linear and space.n_free <= (MOST_TERMS if insist else AUTO_TERMS):
             is_sparse = listing_seconds < 2.0**space.n_free * _SECONDS_PER_SWEPT_MODEL
-            is_delicate = listing_seconds <= AUTO_SECONDS and _has_near_copies(scorer.geometry)
-            return LIST if is_sparse or is_delicate else SWEEP
+            return LIST if is_sparse else SWEEP
     if listing_seconds <= limit:
         return LIST
     return SAMPLE if insist else None
 
 
-def _has_near_copies(geometry: Geometry) -> bool:
-    """Beside those, refits keep more digits of the averaged errors than a sweep does."""
-    if geometry.condition < 1e11:
-        return False
-    return geometry.is_independent and geometry.design_condition >= 1e11
+def _suits_sweep(geometry: Geometry, space: Space, listing_seconds: float) -> bool:
+    """Beside near copies of a column, a sweep loses digits of the averaged errors.
+
+    Deciding those columns first limits the loss, which groups and forced terms can prevent.
+    """
+    if geometry.condition < 1e11 or not geometry.is_independent or geometry.design_condition < 1e11:
+        return True
+    can_go_first = geometry.widths.max() == 1 and space.n_free == len(geometry.widths)
+    return can_go_first and listing_seconds > AUTO_SECONDS
 
 
 def weigh(
