@@ -1,8 +1,7 @@
-"""Which subsets of terms the user allows: checking, listing and counting them."""
+"""Which subsets of terms the user allows: checking and listing them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,50 +150,3 @@ def list_subsets(rules: Rules) -> Iterator[Flags]:
         children, last = children[alive], last[alive]
         step = max(1, _CHUNK_CELLS // max(1, len(free) * len(rules.root)))
         pending += [(children[i : i + step], last[i : i + step]) for i in range(0, len(last), step)]
-
-
-def count_subsets(rules: Rules, effort: int) -> tuple[int, bool]:
-    """How many subsets the rules allow, and whether that is exact or only an upper bound.
-
-    Counting under arbitrary links is a hard problem. Linked terms are branched on at most
-    `effort` times, and the links that are left after that are ignored.
-    """
-    total, exact = 0, True
-    pending = [rules.root.copy()]
-    while pending:
-        state = pending.pop()
-        if has_links(rules) and propagate(rules, state, rules.min_size, rules.max_size) < 0:
-            continue
-        term = _most_linked(rules, state) if has_links(rules) else None
-        if term is not None and effort > 0:
-            effort -= 1
-            for decision in (KEPT, DROPPED):
-                pending.append(state.copy())
-                pending[-1][term] = decision
-        else:
-            exact &= term is None
-            total += _count_unlinked(rules, state)
-    return total, exact
-
-
-def _most_linked(rules: Rules, state: States) -> int | None:
-    """The open term with the most links to other open terms."""
-    is_open = state == OPEN
-    live_needs = rules.needs[is_open[rules.needs].all(axis=1)]
-    links = np.bincount(live_needs.ravel(), minlength=len(state))
-    for terms, cap in capped_sets(rules):
-        if np.count_nonzero(state[terms] != DROPPED) > cap:
-            links[terms] += is_open[terms]
-    return int(links.argmax()) if links.any() else None
-
-
-def _count_unlinked(rules: Rules, state: States) -> int:
-    n_open, n_kept, _ = np.bincount(state, minlength=3).tolist()
-    fewest, most = max(0, rules.min_size - n_kept), min(n_open, rules.max_size - n_kept)
-    if (fewest, most) == (0, n_open):
-        return 2**n_open
-    count, ways = 0, comb(n_open, fewest)
-    for size in range(fewest, most + 1):
-        count += ways
-        ways = ways * (n_open - size) // (size + 1)
-    return count
