@@ -27,7 +27,7 @@ def penalty(criterion: str | float, k: Ints, n: float, chosen: Ints, optional: i
     EBIC alone looks at how many of the `optional` columns were `chosen`.
     """
     if not isinstance(criterion, str):
-        return float(criterion) * k
+        return np.multiply(float(criterion), k, dtype=np.float64)
     if criterion in ("aic", "qaic"):
         return 2.0 * k
     if criterion in ("aicc", "qaicc"):

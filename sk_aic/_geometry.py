@@ -35,7 +35,7 @@ class Geometry:
         if order != list(range(len(reduction.scale))):
             self.centre, self.scale = self.centre[order], self.scale[order]
             self.tolerance = self.tolerance[order]
-            self.factor = np.linalg.qr(self.factor[:, order], mode="r")
+            self.factor = np.asarray(np.linalg.qr(self.factor[:, order], mode="r"))
             self.condition = condition_of(self.factor)
         if not self.is_independent and _has_clear_rank(self.factor[:, :-1], self.tolerance[:-1]):
             raised = np.maximum(self.tolerance[:-1], _DEFICIENT_TOLERANCE)
@@ -71,7 +71,7 @@ class Geometry:
     def active_columns(self, members: Flags) -> tuple[Flags, Flags]:
         """Per subset, a basis of its columns, and whether each of its terms adds to the rank."""
         active = members[:, self.owner]
-        sound = ~members[:, self.widths == 0].any(axis=1)
+        sound = np.asarray(~members[:, self.widths == 0].any(axis=1))
         if self.is_independent or not self.entangled.any() or not len(members):
             return active, sound
         # Only the entangled terms matter, and many subsets agree on those.
@@ -180,7 +180,7 @@ def _has_clear_rank(matrix: Floats, tolerance: Floats) -> bool:
 def _informative_columns(
     reduction: Reduction, term_columns: list[list[int]], needs: Ints
 ) -> list[list[int]]:
-    varies = reduction.factor.any(axis=0)
+    varies = np.asarray(reduction.factor.any(axis=0))
     informative = []
     for term, columns in enumerate(term_columns):
         columns = [column for column in columns if varies[column]]

@@ -112,7 +112,7 @@ def links_hold(rules: Rules, holds: Any, last_decided: Any = np.inf) -> Any:
 
     A needed term after `last_decided` may still be added, so its absence is no violation.
     """
-    allowed = np.True_
+    allowed: Any = np.True_
     for term, needed in rules.needs.tolist():
         allowed = allowed & (~holds[term] | holds[needed] | (needed > last_decided))
     for terms, cap in capped_sets(rules):

@@ -82,7 +82,8 @@ def explore(tree: Tree, nodes: Nodes, target: Target, until: float, at_most: flo
         return Outcome([], nodes, 0.0)
     until = min(until, start + at_most)
     workspace, walk = tree.workspace(), start_walk(nodes, target)
-    tally, found = walk.tally[0], []
+    tally = walk.tally[0]
+    found: list[Models] = []
     while tally["depth"] > 0 and len(found) < 64:
         tree.advance(workspace, walk, _WORK_PER_CALL)
         if tally["n_found"] > _BUFFER // 2:
