@@ -251,3 +251,31 @@ def test_without_an_intercept_a_column_of_ones_takes_its_place(estimator, family
     assert_allclose(own.results_["criterion"], usual.results_["criterion"], atol=1e-7)
     assert own.intercept_ == 0
     assert_allclose(own.coef_, [usual.intercept_, *usual.coef_], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed", "weight_type"), [("rare", 18, None), ("separated", 13, "frequency")]
+)
+def test_negative_binomial_converges_on_few_counts(kind, seed, weight_type):
+    case = draw("negative_binomial", kind, seed, 25, 9, weight_type, offset=bool(weight_type))
+    X = np.column_stack([case.X, np.zeros(25) if case.offset is None else case.offset])
+    selector = AICSubsetSelector(family=case.family, offset=9, n_models="all", max_features=4)
+    with pytest.warns(UserWarning, match="Separation"):
+        selector.fit(X, case.y, sample_weight=case.weights)
+    assert "not converged" not in selector.results_["status"]
+
+
+def test_a_false_peak_at_the_poisson_limit_is_passed_over():
+    """Poisson means can bend to one huge count, which makes a second peak in θ."""
+    y = np.array([6, 1, 4, 12, 2, 0, 0, 98])
+    X = np.array(
+        [
+            [-1.4, -0.1, 0.1, -1.0, -1.1, -0.3, 1.4, 0.0],
+            [1.7, 10.9, 3.2, 0.8, -0.8, 0.0, -2.5, -0.7],
+            [0.7, -0.6, 0.3, -0.1, 0.0, 1.0, 0.6, -4.6],
+        ]
+    ).T
+    selector = fit_whole(X, y, family="negative_binomial", criterion="bic")
+    expected, _ = maximum(Case("negative_binomial", X, y), range(3))
+    assert selector.log_likelihood_ == pytest.approx(expected, abs=1e-6)
+    assert selector.theta_ < 10

@@ -34,6 +34,7 @@ class Anchor(NamedTuple):
     coef: Floats
     log_theta: float
     loss: float
+    is_separated: bool = False
 
 
 class GeneralisedLinear(RememberingScorer):
@@ -113,7 +114,8 @@ class GeneralisedLinear(RememberingScorer):
         coef = fits.coef[0].copy()
         coef[:, 1:] /= self.unit
         coef[:, 0] += coef[:, 1:] @ self.centres
-        return Anchor(coef, np.log(np.fmin(fits.dispersion[0], 1e10)), fits.loss[0])
+        log_theta = np.log(np.fmin(fits.dispersion[0], 1e10))
+        return Anchor(coef, log_theta, fits.loss[0], fits.status[0] == SEPARATION)
 
     def poisson_bound(self, active: Flags) -> float:
         """For the negative binomial, a bound on the loss at θ = ∞ of any model within `active`."""
@@ -136,8 +138,9 @@ class GeneralisedLinear(RememberingScorer):
 
     @cached_property
     def _warm_start(self) -> tuple[Floats, Floats] | None:
-        usable = self.is_well_conditioned and self.full and np.abs(self.full.coef[:, 1:]).sum() < 50
-        return self.expansion(self.full) if self.full and usable else None
+        if self.full is None or self.full.is_separated or not self.is_well_conditioned:
+            return None
+        return self.expansion(self.full)
 
     def _overdispersion(self) -> float:
         """Pearson's ĉ for the model with every term, and never below 1."""

@@ -12,7 +12,16 @@ import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
 from sk_aic._families.special import log_poisson_peak, log_ways, stirling_remainder
-from sk_aic._types import Floats
+from sk_aic._types import Flags, Floats
+
+
+class InTheta(NamedTuple):
+    """Derivatives in log θ."""
+
+    slope: Floats  # of log L ...
+    bend: Floats  # ... and of that slope
+    drift: Floats  # of the residuals
+    is_far: Flags  # whether θ is so large that the counts are almost Poisson
 
 
 class Point(NamedTuple):
@@ -21,8 +30,13 @@ class Point(NamedTuple):
     loss: Floats
     residual: Floats
     curvature: Floats  # models × pairs of linear predictors × rows
-    theta_step: Floats | float = 0.0  # Newton's step in log θ ...
-    theta_gain: Floats | float = 0.0  # ... and the fall in loss that it promises
+    in_theta: InTheta | None = None
+
+    def take(self, rows: Flags) -> "Point":
+        if rows.all():
+            return self
+        in_theta = self.in_theta and InTheta(*(part[rows] for part in self.in_theta))
+        return Point(self.loss[rows], self.residual[rows], self.curvature[rows], in_theta)
 
 
 class Likelihood(ABC):
@@ -204,10 +218,8 @@ class NegativeBinomial(Likelihood):
         fit = ways - spent - lack @ self.weighted_y
         slope += -spent - residual @ ones
         bend += -spent + 2 * (failures @ self.weights) - curvature @ ones
-        step = slope / np.maximum(-bend, np.abs(slope) / 1.5 + 1e-300)
-        # Towards the Poisson limit, Newton's steps would stay at 1 all the way.
-        step = np.where((step > 0.8) & (theta > 30 * self.values[-1]), 5.0, step)
-        return Point(-2 * fit, residual[:, None], curvature[:, None], step, slope * step)
+        in_theta = InTheta(slope, bend, (share * residual)[:, None], theta > 30 * self.values[-1])
+        return Point(-2 * fit, residual[:, None], curvature[:, None], in_theta)
 
     def ways(self, log_theta: Floats) -> list[Floats]:
         """The part of log L that is free of the means, and its two derivatives in log θ."""
