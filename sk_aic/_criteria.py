@@ -27,9 +27,9 @@ def penalty(criterion: str | float, k: Ints, n: float, chosen: Ints, optional: i
     EBIC alone looks at how many of the `optional` columns were `chosen`.
     """
     if not isinstance(criterion, str):
-        return np.multiply(float(criterion), k, dtype=np.float64)
+        return np.asarray(float(criterion) * k)
     if criterion in ("aic", "qaic"):
-        return 2.0 * k
+        return np.asarray(2.0 * k)
     if criterion in ("aicc", "qaicc"):
         spare = n - k - 1.0
         return np.where(spare > 0, 2.0 * k + 2.0 * k * (k + 1) / np.maximum(spare, 1), np.inf)
