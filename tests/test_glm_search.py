@@ -120,6 +120,19 @@ def test_tree_matches_listing_on_collinear_columns(family, distance):
     assert tree_matches_listing(case, n_models=5)
 
 
+@pytest.mark.parametrize(
+    ("truth", "families"),
+    [
+        ("poisson", ["poisson", "negative_binomial"]),
+        ("negative_binomial", ["poisson", "negative_binomial"]),
+        ("gamma", ["gaussian", "lognormal", "gamma"]),
+    ],
+)
+def test_tree_matches_listing_across_families(truth, families):
+    case = draw(truth, "easy", 0, n_rows=200, n_columns=7)._replace(family=families)
+    assert tree_matches_listing(case, n_models=10)
+
+
 def tree_keeps_models_on_the_edge(family):
     """With the cutoff a hair above a model, any excess in a bound can lose it."""
     case = draw(family, "easy", 0, n_rows=400, n_columns=6)

@@ -35,7 +35,7 @@ class Point(NamedTuple):
     def take(self, rows: Flags) -> "Point":
         if rows.all():
             return self
-        in_theta = self.in_theta and InTheta(*(part[rows] for part in self.in_theta))
+        in_theta = self.in_theta and InTheta._make(part[rows] for part in self.in_theta)
         return Point(self.loss[rows], self.residual[rows], self.curvature[rows], in_theta)
 
 

@@ -113,7 +113,7 @@ def _newton_step(batch: Batch, which: Ints, point: Point) -> Step:
     hessian = hessians(batch, which, point.curvature, n_predictors)
     pulls = [point.residual] if point.in_theta is None else [point.residual, point.in_theta.drift]
     gradients = np.stack([batch.project(which, pull).reshape(count, -1) for pull in pulls], axis=2)
-    moves = np.linalg.solve(hessian, gradients)
+    moves = np.linalg.solve(hessian, gradients).astype(np.float64, copy=False)
     gains = gradients.swapaxes(1, 2) @ moves
     step, theta_step, gain = moves[:, :, 0], np.zeros(count), gains[:, 0, 0]
     if point.in_theta is not None:
