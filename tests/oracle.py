@@ -81,8 +81,8 @@ def fit_every_subset(blocks, y):
 def _weighted_and_centred(q, weights):
     matrix, weights = np.column_stack([*q.blocks, q.y])[weights > 0], weights[weights > 0]
     if q.intercept:
-        matrix = matrix - matrix[0]  # makes a constant exactly zero
-        matrix = matrix - weights @ matrix / weights.sum()
+        varies = np.ptp(matrix, axis=0) > 1e-14 * np.abs(matrix[0])  # by more than rounding
+        matrix = (matrix - weights @ matrix / weights.sum()) * varies
     ends = np.cumsum([block.shape[1] for block in q.blocks])
     *blocks, y = np.split(matrix * np.sqrt(weights)[:, None], ends, axis=1)
     return blocks, y[:, 0]

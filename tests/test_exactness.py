@@ -28,6 +28,7 @@ CORNERS = {
     "zero pivot after a tiny one": 32083,
     "ebic with overlapping forced groups": 32104,
     "parsimony among factors, per size": 32619,
+    "constant up to its last digit": 113336,
 }
 
 
