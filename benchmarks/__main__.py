@@ -21,8 +21,8 @@ SECTIONS = {
 
 def warm_up():
     """Compile or load every kernel, so that no timing includes that."""
-    for family in ("gaussian", "binomial"):
-        X, y = simulate(Recipe(300, 40, 0, 5, 4, family), 0)
+    for family, n_columns in (("gaussian", 25), ("gaussian", 40), ("binomial", 25)):
+        X, y = simulate(Recipe(300, n_columns, 0, 0, 0, family), 0)
         AICSubsetSelector(family=family, compute_weights=family == "gaussian").fit(X, y)
 
 

@@ -47,7 +47,7 @@ def race(names, peers, options, **parameters):
             results = [PEERS[peer](X, y, family, options.patience) for peer in peers]
             cells = [describe(result, seconds, selector.aic_) for result in results]
             print_row(name, f"{duration(seconds)}, {proof(selector)}", *cells)
-            if results[0]:
+            if results[0]:  # for a stopped peer this is a lower bound
                 ratios[name] = results[0].seconds / seconds
         print_ratios(seed, list(ratios.values()))
 
