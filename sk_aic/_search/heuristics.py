@@ -11,7 +11,7 @@ from sk_aic._search.kernels.local_search import Limits, improve
 from sk_aic._search.quadratic import Quadratic, writable_rules
 from sk_aic._types import Flags, Floats, Ints, States
 
-_MOST_NEIGHBOURS = 256
+_MOST_NEIGHBOURS = 1024
 _LARGEST_BACKWARD_START = 600  # terms; loading more would keep Ctrl-C waiting
 _CELLS_PER_CALL = 50_000_000  # of the tableau, updated between looks at the clock
 _CARRY_ON = np.empty(0, dtype=np.int8)
@@ -100,8 +100,15 @@ def _shake(state: States, free: Ints, rng: np.random.Generator) -> States:
 
 
 def _with_neighbours(minimum: Minimum, count: int) -> Flags:
-    """The subset, and the `count` likeliest that differ from it in one term."""
-    terms = np.argsort(minimum.flips)[: min(count, _MOST_NEIGHBOURS)]
-    subsets = np.tile(minimum.state == KEPT, (len(terms) + 1, 1))
-    subsets[np.arange(len(terms)), terms] ^= True
+    """The subset, and a few more than `count` others, whose flips add up to the least."""
+    count = min(count + count // 2, _MOST_NEIGHBOURS)
+    costs = np.maximum(minimum.flips - min(minimum.score, 1e300), 0)
+    subsets, totals = (minimum.state == KEPT)[None], np.zeros(1)
+    for term in np.argsort(costs)[:count]:
+        if len(totals) > count and costs[term] >= totals[-1]:
+            break
+        flipped = subsets ^ (np.arange(len(costs)) == term)
+        totals = np.append(totals, totals + costs[term])
+        cheapest = np.argsort(totals, kind="stable")[: count + 1]
+        subsets, totals = np.vstack([subsets, flipped])[cheapest], totals[cheapest]
     return subsets
