@@ -12,7 +12,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(search.gaussian, search.top_ten, search.per_size, search.leaps, search.families),
-        *(search.hard, search.interactions, search.small, search.first_fit),
+        *(search.hard, search.two_threads, search.interactions, search.small, search.first_fit),
         *(inference.full_table, inference.sums, scale.tall, scale.wide, scale.unprovable),
         breadth.breadth,
     )

@@ -60,6 +60,6 @@ def unprovable(options):
             abess = run_abess(X, y, criterion=criterion, max_size=max_size)
             print_row(
                 *(name, seed, f"{duration(seconds)}, {proof(selector)}"),
-                f"{abess.aic - ours:.2f}" if abess else "skipped: not installed",
-                f"{stepwise_score(X, y, criterion, max_size) - ours:.2f}",
+                f"{round(abess.aic - ours, 2) + 0:.2f}" if abess else "skipped: not installed",
+                f"{round(stepwise_score(X, y, criterion, max_size) - ours, 2) + 0:.2f}",
             )

@@ -40,8 +40,11 @@ def race(names, peers, options, **parameters):
     """A table per seed. The summary is of the ratios to the first peer."""
     ratios = {}  # real data has no seed, so its ratios carry over
     for seed in options.seeds:
+        fresh = [name for name in names if name in SIMULATED or seed == options.seeds[0]]
+        if not fresh:
+            return
         print_header(f"Seed {seed}, {parameters}", "problem", "sk-aic", *peers)
-        for name in (name for name in names if name in SIMULATED or name not in ratios):
+        for name in fresh:
             X, y, family = load(name, seed)
             seconds, selector = time_fit(X, y, family=family, **parameters)
             results = [PEERS[peer](X, y, family, options.patience) for peer in peers]
@@ -82,6 +85,20 @@ def hard(options):
             two, second = time_fit(X, y, family=family, n_models=1, n_jobs=2)
             parallel = f"{duration(two)} ({times(one / two)}), {proof(second)}"
             print_row(name, seed, f"{duration(one)}, {proof(first)}", parallel)
+
+
+def two_threads(options):
+    print_header("Searches of a second or more", "problem", "seed", "one thread", "n_jobs=2")
+    problems = [("diabetes_64", "", *load("diabetes_64")[:2])]
+    for seed in options.seeds:
+        problems += [
+            ("noise, 1,000 x 175", seed, *simulate(Recipe(1000, 175, 0, 0, 0), seed)),
+            ("correlation 0.9, 500 x 90", seed, *simulate(Recipe(500, 90, 0.9, 10, 2), seed)),
+        ]
+    for name, seed, X, y in problems:
+        (one, first), (two, second) = time_fit(X, y), time_fit(X, y, n_jobs=2)
+        parallel = f"{duration(two)} ({times(one / two)}), {proof(second)}"
+        print_row(name, seed, f"{duration(one)}, {proof(first)}", parallel)
 
 
 def interactions(options):
