@@ -19,6 +19,7 @@ LARGEST_FRONTIER = 20_000  # past this, small nodes go first, which stops the gr
 
 _THREAD_START_SECONDS, _PROCESS_START_SECONDS = 0.05, 3.0  # shorter searches stay inline
 _HOPELESS_GAP = 60.0  # with a wider gap a proof is unlikely, and a better model matters more
+_PATIENT_ROUNDS = 8  # about the first second
 
 Task = Callable[[], Outcome]
 
@@ -29,7 +30,7 @@ class Search:
     def __init__(self, tree: Tree, ranking: Ranking, control: Control, tol: float) -> None:
         self.tree, self.ranking, self.control, self.tol = tree, ranking, control, tol
         self.nodes = root_nodes(tree.rules, ranking.per_size, tree.scorer.lowest_score())
-        self.n_rounds, self.guesses_help, self.widest_gap = 0, False, 0.0
+        self.n_rounds, self.last_helpful_round, self.widest_gap = 0, 0, 0.0
         self.leader = tree.rules.root == KEPT  # this family's best subset so far ...
         self.leading_score = np.inf  # ... which the ranking may have dropped for another's
 
@@ -101,14 +102,22 @@ class Search:
             tasks.insert(0, self._guessing((0.7 if is_eager else 0.02) * seconds))
         outcomes = run_tasks(tasks)
         leads = [any([self._add(models) for models in outcome.found]) for outcome in outcomes]
-        self.guesses_help = self.n_rounds > 1 and leads[0]
+        if self.n_rounds > 1 and leads[0]:
+            self.last_helpful_round = self.n_rounds
         self.nodes = concatenate([self.nodes, *(outcome.nodes for outcome in outcomes)])
         self.n_rounds += 1
         self._report()
 
     def _is_eager(self) -> bool:
-        """Whether guessing deserves most of one worker's turn."""
-        return self.guesses_help or self.ranking.best - self._bound() > _HOPELESS_GAP
+        """Whether guessing deserves most of one worker's turn.
+
+        A wide gap is no proof that a search is hopeless, so guessing that finds nothing yields.
+        """
+        if self.n_rounds == self.last_helpful_round + 1 > 1:
+            return True
+        is_stale = self.n_rounds > 3 * self.last_helpful_round + _PATIENT_ROUNDS
+        is_due = not is_stale or self.n_rounds % _PATIENT_ROUNDS == 0
+        return is_due and self.ranking.best - self._bound() > _HOPELESS_GAP
 
     def _guessing(self, seconds: float) -> Task:
         until = self.control.deadline
