@@ -76,15 +76,19 @@ def families(options):
     race(OTHER_FAMILIES, ["BranchGLM"], options, n_models=1)
 
 
+def one_and_two_jobs(X, y, **parameters):
+    one, first = time_fit(X, y, **parameters)
+    two, second = time_fit(X, y, n_jobs=2, **parameters)
+    parallel = f"{duration(two)} ({times(one / two)}), {proof(second)}"
+    return f"{duration(one)}, {proof(first)}", parallel
+
+
 def hard(options):
     print_header("Too hard for peers, n_models=1", "problem", "seed", "one thread", "n_jobs=2")
     for name in (*HARD, "logistic_60"):
         for seed in options.seeds[: None if name in SIMULATED else 1]:
             X, y, family = load(name, seed)
-            one, first = time_fit(X, y, family=family, n_models=1)
-            two, second = time_fit(X, y, family=family, n_models=1, n_jobs=2)
-            parallel = f"{duration(two)} ({times(one / two)}), {proof(second)}"
-            print_row(name, seed, f"{duration(one)}, {proof(first)}", parallel)
+            print_row(name, seed, *one_and_two_jobs(X, y, family=family, n_models=1))
 
 
 def two_threads(options):
@@ -96,9 +100,7 @@ def two_threads(options):
             ("correlation 0.9, 500 x 90", seed, *simulate(Recipe(500, 90, 0.9, 10, 2), seed)),
         ]
     for name, seed, X, y in problems:
-        (one, first), (two, second) = time_fit(X, y), time_fit(X, y, n_jobs=2)
-        parallel = f"{duration(two)} ({times(one / two)}), {proof(second)}"
-        print_row(name, seed, f"{duration(one)}, {proof(first)}", parallel)
+        print_row(name, seed, *one_and_two_jobs(X, y))
 
 
 def interactions(options):

@@ -38,3 +38,8 @@ def penalty(criterion: str | float, k: Ints, n: float, chosen: Ints, optional: i
         return bic
     chosen = np.clip(chosen, 0, optional)
     return bic + 2 * (gammaln(optional + 1) - gammaln(chosen + 1) - gammaln(optional - chosen + 1))
+
+
+def lowest_from_each_rank(penalties: Floats) -> Floats:
+    """Per rank, the lowest penalty of that rank or any higher. EBIC's can fall."""
+    return np.minimum.accumulate(penalties[::-1])[::-1]

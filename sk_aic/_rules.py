@@ -53,6 +53,11 @@ def capped_sets(rules: Rules) -> list[tuple[list[int], int]]:
     ]
 
 
+def states_of(members: Flags) -> States:
+    """The state in which every term is decided, and `members` are kept."""
+    return np.where(members, KEPT, DROPPED).astype(np.int8)
+
+
 def has_links(rules: Rules) -> bool:
     """Whether any rule ties one term to another."""
     return len(rules.needs) + len(rules.set_caps) > 0

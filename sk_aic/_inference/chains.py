@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sk_aic._control import Control
-from sk_aic._rules import DROPPED, KEPT, OPEN, Rules
+from sk_aic._rules import KEPT, OPEN, Rules, states_of
 from sk_aic._search.kernels.gibbs import run_chain
 from sk_aic._search.quadratic import Quadratic
 from sk_aic._types import Flags, Floats, Ints
@@ -31,7 +31,7 @@ class Sampler:
     ) -> None:
         """`anchor` is a subset of high weight, where every chain starts."""
         self.tableau, self.rules, self.control = quadratic.tableau(), rules, control
-        self.anchor = np.where(anchor, KEPT, DROPPED).astype(np.int8)
+        self.anchor = states_of(anchor)
         self.seeds = np.random.default_rng(seed)
         _refuse_cycles(rules)
         with control.paused():

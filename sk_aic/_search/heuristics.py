@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_aic._models import Ranking
-from sk_aic._rules import DROPPED, KEPT, OPEN, Rules, allows
+from sk_aic._rules import DROPPED, KEPT, OPEN, Rules, allows, states_of
 from sk_aic._search.kernels.local_search import Limits, improve
 from sk_aic._search.quadratic import Quadratic, writable_rules
 from sk_aic._types import Flags, Floats, Ints, States
@@ -50,9 +50,7 @@ def compile_heuristics(quadratic: Quadratic, rules: Rules) -> None:
         improve(quadratic.tableau(), writable_rules(rules), _CARRY_ON, idle, np.empty(0))
 
 
-def first_guesses(
-    quadratic: Quadratic, rules: Rules, ranking: Ranking, until: float = np.inf
-) -> Flags:
+def first_guesses(quadratic: Quadratic, rules: Rules, ranking: Ranking, until: float) -> Flags:
     """The stepwise minimum and its best neighbours, or one minimum of each size."""
     descent, low, high = Descent(quadratic, rules, until), rules.min_size, rules.max_size
     best = descent.run(descent.rules.root, low, low if ranking.per_size else high)
@@ -71,9 +69,9 @@ def further_guesses(
     """Iterated local search: shake the best subset, descend, and move on if that is no worse."""
     descent, rng = Descent(quadratic, rules, time.time() + seconds), np.random.default_rng(seed)
     sizes, free = (rules.min_size, rules.max_size), np.flatnonzero(rules.root == OPEN)
-    current = best = descent.run(np.where(near, KEPT, DROPPED).astype(np.int8), *sizes)
+    current = best = descent.run(states_of(near), *sizes)
     # The first start is the full model: backward elimination finds what forward steps miss.
-    start = np.where(rules.root == DROPPED, DROPPED, KEPT).astype(np.int8)
+    start = states_of(rules.root != DROPPED)
     if seed > 0 or len(free) > min(rules.max_size, _LARGEST_BACKWARD_START):
         start = _shake(best.state, free, rng)
     while True:

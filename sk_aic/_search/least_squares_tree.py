@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sk_aic._criteria import lowest_from_each_rank
 from sk_aic._families.gaussian import LeastSquares
 from sk_aic._models import Models, concatenate
 from sk_aic._rules import Rules
@@ -38,7 +39,7 @@ class LeastSquaresTree:
         self.heights = len(factor) - (factor[::-1] != 0).argmax(axis=0)
         self.heights[-1] = len(factor)
         offsets = penalty + scorer.constant
-        self.penalties = np.array([offsets, np.minimum.accumulate(offsets[::-1])[::-1]])
+        self.penalties = np.array([offsets, lowest_from_each_rank(offsets)])
         self.quadratic = Quadratic.of_factor(factor, geometry, offsets, scorer.n)
         self.urgency = urgency(rules)
 

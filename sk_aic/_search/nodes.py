@@ -38,7 +38,6 @@ class Target(NamedTuple):
 class Outcome(NamedTuple):
     found: list[Models]
     nodes: Nodes
-    seconds: float
 
 
 class Tree(Protocol):
@@ -79,7 +78,7 @@ def explore(tree: Tree, nodes: Nodes, target: Target, until: float, at_most: flo
     """
     start = time.time()
     if start >= until:
-        return Outcome([], nodes, 0.0)
+        return Outcome([], nodes)
     until = min(until, start + at_most)
     workspace, walk = tree.workspace(), start_walk(nodes, target)
     tally = walk.tally[0]
@@ -93,7 +92,7 @@ def explore(tree: Tree, nodes: Nodes, target: Target, until: float, at_most: flo
     if tally["n_found"] > 0:
         found.append(_drain(tree, walk))
     left = Nodes(walk.states, walk.nodes).take(np.arange(tally["depth"]))
-    return Outcome(found, left, time.time() - start)
+    return Outcome(found, left)
 
 
 def _drain(tree: Tree, walk: Walk) -> Models:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sk_aic._control import Control, OutOfTime
+from sk_aic._criteria import lowest_from_each_rank
 from sk_aic._families.gaussian import LeastSquares
 from sk_aic._families.glm import GeneralisedLinear
 from sk_aic._families.scorer import Scorer
@@ -100,6 +101,6 @@ def _fit_each(
 
 def _may_enter(scorer: GeneralisedLinear, members: Flags, ranking: Ranking) -> Flags:
     """False where even a perfect fit would not pay for one column per term."""
-    penalties = np.minimum.accumulate(scorer.penalty[::-1])[::-1][members.sum(axis=1)]
+    penalties = lowest_from_each_rank(scorer.penalty)[members.sum(axis=1)]
     floors = scorer.scores(np.zeros(1), penalties) - 1e-6
     return ~(floors > ranking.cutoffs(members.shape[1]).max())

@@ -113,7 +113,7 @@ class Search:
 
         A wide gap is no proof that a search is hopeless, so guessing that finds nothing yields.
         """
-        if self.n_rounds == self.last_helpful_round + 1 > 1:
+        if self.last_helpful_round > 0 and self.last_helpful_round == self.n_rounds - 1:
             return True
         is_stale = self.n_rounds > 3 * self.last_helpful_round + _PATIENT_ROUNDS
         is_due = not is_stale or self.n_rounds % _PATIENT_ROUNDS == 0
@@ -157,7 +157,6 @@ def deal(nodes: Nodes, n_workers: int) -> tuple[list[Ints], Ints]:
 def _guess(
     tree: Tree, no_nodes: Nodes, near: Flags, count: int, seed: int, until: float, seconds: float
 ) -> Outcome:
-    start = time.time()
-    seconds = min(seconds, until - start)
+    seconds = min(seconds, until - time.time())
     guesses = further_guesses(tree.approximation(near), tree.rules, near, count, seed, seconds)
-    return Outcome([tree.scorer.fit(guesses)], no_nodes, time.time() - start)
+    return Outcome([tree.scorer.fit(guesses)], no_nodes)

@@ -10,17 +10,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they run without Numba's reference counting, which would
 # otherwise cost more than the arithmetic of a small node.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function) -> Function:
     """A step that is compiled into its callers, and stays plain Python for Python callers."""
-    return register_jitable(**OPTIONS, no_cfunc_wrapper=True)(function)
+    return register_jitable(**OPTIONS)(function)
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
     """A compiled function for Python to call."""
-    options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True}
+    options = {**OPTIONS, "nogil": True}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # there is no writable folder for the cache

@@ -194,10 +194,7 @@ def _attach_method(method: Any) -> None:
     def choose(*arguments: Any) -> Any:
         return method if arguments[0].instance_class is Workspace else None
 
-    options: dict[str, Any] = {
-        "jit_options": {**OPTIONS, "no_cfunc_wrapper": True},
-        "strict": False,
-    }
+    options: dict[str, Any] = {"jit_options": dict(OPTIONS), "strict": False}
     overload_method(types.NamedTuple, method.__name__, **options)(choose)
 
 
