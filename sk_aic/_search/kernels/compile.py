@@ -1,6 +1,9 @@
 """How kernels are compiled."""
 
+import hashlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -25,8 +28,17 @@ def kernel(function: Function) -> Function:
 
 def entry_point(function: Callable[..., Any]) -> Any:
     """A compiled function for Python to call."""
+    # Numba names its cache files after the function, and sees no edit to what that calls.
+    function.__qualname__ += f"_{_source_key()}"
     options = {**OPTIONS, "nogil": True}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # there is no writable folder for the cache
         return numba.njit(**options)(function)
+
+
+@cache
+def _source_key() -> str:
+    """Of the whole package, since a kernel may read a constant from anywhere in it."""
+    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
