@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from sk_aic._control import Control, OutOfTime
-from sk_aic._families.scorer import Scorer
+from sk_aic._fitters.base import Scorer
 from sk_aic._inference.weights import LIST, SAMPLING_SECONDS, Weighed, choose_method, weigh
 from sk_aic._limits import MAX_ROWS_KEPT
-from sk_aic._models import Models, Ranking, tie_tolerance, too_many_rows
 from sk_aic._search.ranker import rank_subsets
-from sk_aic._search.space import Space
+from sk_aic._subsets.ranking import Models, Ranking, tie_tolerance, too_many_rows
+from sk_aic._subsets.space import Space
 
 
 class Analysis(NamedTuple):

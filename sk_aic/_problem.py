@@ -13,16 +13,16 @@ from sk_aic._design.response import Response, read_classes, read_numbers, read_t
 from sk_aic._design.table import Table
 from sk_aic._design.terms import build_design, find, read_offset
 from sk_aic._families import likelihoods
-from sk_aic._families.gaussian import LeastSquares
-from sk_aic._families.glm import GeneralisedLinear
-from sk_aic._families.refit import Refit
-from sk_aic._families.scorer import CLASSES, Scorer, Setting
-from sk_aic._geometry import Geometry
+from sk_aic._fitters.base import CLASSES, Scorer, Setting
+from sk_aic._fitters.least_squares import LeastSquares
+from sk_aic._fitters.maximum_likelihood import GeneralisedLinear
+from sk_aic._fitters.refit import Refit
 from sk_aic._limits import MAX_GLM_COEFFICIENTS, MAX_REFITS
-from sk_aic._parameters import choose_model
-from sk_aic._reduction import NotFiniteError, Rows, reduce_rows, row_spans
-from sk_aic._rules import KEPT, Rules
-from sk_aic._search.space import Space
+from sk_aic._linalg.geometry import Geometry
+from sk_aic._linalg.reduction import NotFiniteError, Rows, reduce_rows, row_spans
+from sk_aic._options import choose_model
+from sk_aic._subsets.rules import KEPT, Rules
+from sk_aic._subsets.space import Space
 from sk_aic._types import Floats
 
 _DISCRETE_LIKELIHOODS: dict[str, Any] = {

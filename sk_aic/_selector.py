@@ -16,16 +16,16 @@ from sk_aic._control import Control, one_blas_thread
 from sk_aic._design.coding import coded_rows, missing_values
 from sk_aic._design.table import Table, as_matrix, has_names, is_frame, select_columns
 from sk_aic._design.terms import read_offset
-from sk_aic._diagnostics import diagnose
-from sk_aic._families.scorer import CLASSES
-from sk_aic._fitted import fitted_attributes
-from sk_aic._inference.prediction import mean_response
-from sk_aic._parameters import check_parameters, declared_family
+from sk_aic._fitters.base import CLASSES
+from sk_aic._linalg.reduction import row_spans
+from sk_aic._options import check_parameters, declared_family
 from sk_aic._problem import Problem, prepare
-from sk_aic._reduction import row_spans
 from sk_aic._report.document import Summary
 from sk_aic._report.summary import summarise
-from sk_aic._report.tables import coefficient_table, confidence_rows
+from sk_aic._results.build import fitted_attributes
+from sk_aic._results.diagnostics import diagnose
+from sk_aic._results.prediction import mean_response
+from sk_aic._results.tables import coefficient_table, confidence_rows
 from sk_aic._types import Flags, Floats
 
 

@@ -20,8 +20,8 @@ from oracle import Question, solve
 from sklearn.linear_model import LinearRegression
 
 from sk_aic import AICSubsetSelector, _analysis
-from sk_aic._models import Ranking
 from sk_aic._search import ranker, rounds
+from sk_aic._subsets.ranking import Ranking
 
 # How often each kind of design is drawn.
 DESIGNS = {

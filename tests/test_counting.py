@@ -6,8 +6,8 @@ from math import comb
 import numpy as np
 import pytest
 
-from sk_aic._counting import count_subsets
-from sk_aic._rules import DROPPED, KEPT, OPEN, list_subsets, make_rules
+from sk_aic._subsets.counting import count_subsets
+from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, list_subsets, make_rules
 
 
 def random_rules(seed):

@@ -8,8 +8,8 @@ from glm_oracle import KINDS, draw
 
 from sk_aic import AICSubsetSelector
 from sk_aic._families import likelihoods
-from sk_aic._families.batches import OwnColumns
-from sk_aic._families.newton import Start, maximise
+from sk_aic._fitters.newton import Start, maximise
+from sk_aic._linalg.batches import OwnColumns
 from sk_aic._problem import prepare
 from sk_aic._search.dual_bound import Centre, Choice, dual_bound
 from sk_aic._search.theta_grid import theta_views

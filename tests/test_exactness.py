@@ -6,7 +6,8 @@ import oracle
 import pytest
 
 from sk_aic import AICSubsetSelector
-from sk_aic._search import least_squares_tree, nodes
+from sk_aic._search import nodes
+from sk_aic._search.least_squares import tree as least_squares_tree
 
 OPTIONS = {
     "aic": {"criterion": "aic"},

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegressor
 
 from sk_aic import AICSubsetSelector
-from sk_aic._families import newton
+from sk_aic._fitters import newton
 from sk_aic._search import ranker
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

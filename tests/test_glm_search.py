@@ -181,7 +181,7 @@ import numpy as np
 from sk_aic import AICSubsetSelector
 X = np.random.default_rng(0).normal(size=(100, 31))
 assert AICSubsetSelector().fit(X[:, 1:], X[:, 0]).is_optimal_
-assert "sk_aic._search.least_squares_tree" in sys.modules
+assert "sk_aic._search.least_squares.tree" in sys.modules
 assert "sk_aic._search.kernels.dual" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

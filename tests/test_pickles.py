@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from sk_aic._families.scorer import FAMILIES
+from sk_aic._fitters.base import FAMILIES
 
 PICKLES = Path(__file__).parent / "data" / "pickles"
 

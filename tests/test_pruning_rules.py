@@ -9,12 +9,15 @@ import fuzz
 import numpy as np
 import pytest
 
-from sk_aic._families.gaussian import LeastSquares
-from sk_aic._rules import DROPPED, KEPT
-from sk_aic._search import least_squares_tree, nodes
-from sk_aic._search.kernels import least_squares, scan, vectors, walk
-from sk_aic._search.kernels.frame import DIAGONAL
-from sk_aic._search.kernels.workspace import Workspace
+from sk_aic._compiled import machine as vectors
+from sk_aic._fitters.least_squares import LeastSquares
+from sk_aic._search import nodes, walk
+from sk_aic._search.bounds.frame import DIAGONAL
+from sk_aic._search.least_squares import kernel as least_squares
+from sk_aic._search.least_squares import scan
+from sk_aic._search.least_squares import tree as least_squares_tree
+from sk_aic._search.least_squares.workspace import Workspace
+from sk_aic._subsets.rules import DROPPED, KEPT
 
 MORE, LESS, NUDGE = 1.05, 0.95, 0.05
 
@@ -43,7 +46,7 @@ def count_above(array, limit, stop):
 
 @pytest.fixture(autouse=True)
 def interpreted(monkeypatch):
-    kernels = [m for name, m in sys.modules.items() if name.startswith("sk_aic._search.kernels.")]
+    kernels = [m for name, m in sys.modules.items() if name.startswith("sk_aic.")]
     for operation in (add_scaled, copy, dot, count_above):
         for module in kernels:
             if module is not vectors and hasattr(module, operation.__name__):

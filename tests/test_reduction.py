@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sk_aic import _reduction
-from sk_aic._reduction import EPSILON, Rows, reduce_rows
+from sk_aic._linalg import reduction as _reduction
+from sk_aic._linalg.reduction import EPSILON, Rows, reduce_rows
 
 N = 30_000  # several blocks
 

@@ -14,8 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sk_aic import AICSubsetSelector
 from sk_aic._inference import compiled_sweep, weights
-from sk_aic._inference.results import akaike_weights
 from sk_aic._inference.sums import log_sum_exp
+from sk_aic._results.ranked import akaike_weights
 
 CEMENT = pd.read_csv(Path(__file__).parent / "data" / "cement.csv")
 
@@ -76,7 +76,7 @@ def method(request, monkeypatch):
     chosen = weights.LIST if request.param == "listed" else weights.SWEEP
     monkeypatch.setattr("sk_aic._analysis.choose_method", lambda *arguments: chosen)
     if request.param == "many batches":
-        monkeypatch.setattr("sk_aic._search.sweep._MOST_JOINED", 2)
+        monkeypatch.setattr("sk_aic._fitters.enumeration._MOST_JOINED", 2)
     if request.param == "kernel":
         monkeypatch.setattr(weights, "_FEW_TERMS", 0)
         monkeypatch.setattr(compiled_sweep, "_JOINED_TERMS", 2)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sk_aic._design.table import Labels, Table, precision_of
 from sk_aic._limits import MAX_LEVELS, check_width
-from sk_aic._reduction import EPSILON, Rows
+from sk_aic._linalg.reduction import EPSILON, Rows
 from sk_aic._types import Floats, Ints
 
 _MOST_NUMERIC_LEVELS = 12  # a text column with more values than this, all numbers, is suspect

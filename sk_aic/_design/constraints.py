@@ -7,7 +7,16 @@ import numpy as np
 
 from sk_aic._design.coding import Design, listing
 from sk_aic._design.terms import as_list, find
-from sk_aic._rules import DROPPED, KEPT, OPEN, Rules, allows, has_links, make_rules, propagate
+from sk_aic._subsets.rules import (
+    DROPPED,
+    KEPT,
+    OPEN,
+    Rules,
+    allows,
+    has_links,
+    make_rules,
+    propagate,
+)
 from sk_aic._types import Flags
 
 

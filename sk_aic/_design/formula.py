@@ -22,7 +22,7 @@ from sk_aic._design.coding import (
 )
 from sk_aic._design.table import Table
 from sk_aic._limits import check_width
-from sk_aic._reduction import EPSILON, Rows
+from sk_aic._linalg.reduction import EPSILON, Rows
 
 try:
     import pandas as pd

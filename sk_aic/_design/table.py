@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sk_aic._limits import check_width
-from sk_aic._reduction import EPSILON, Rows
+from sk_aic._linalg.reduction import EPSILON, Rows
 from sk_aic._types import Floats, Ints
 
 _SMALL_CELLS = 2**20  # up to this size, X is quickest converted to an array in one go

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_aic._families.scorer import Scorer
+from sk_aic._fitters.base import Scorer
 from sk_aic._inference.sums import full_average, log_sum_exp, merge
 from sk_aic._inference.weights import Weighed
 from sk_aic._types import Floats

@@ -7,9 +7,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sk_aic._control import Control
-from sk_aic._rules import KEPT, OPEN, Rules, states_of
-from sk_aic._search.kernels.gibbs import run_chain
+from sk_aic._inference.gibbs import run_chain
 from sk_aic._search.quadratic import Quadratic
+from sk_aic._subsets.rules import KEPT, OPEN, Rules, states_of
 from sk_aic._types import Flags, Floats, Ints
 
 N_CHAINS = 32  # in one round

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numba import typeof
 
+from sk_aic._fitters.enumeration import Path, suits_long_sweep
+from sk_aic._inference.moments import Tail, allocate_tail, sum_tail
 from sk_aic._inference.swept import Moments, SummingSweep
-from sk_aic._reduction import condition_of
-from sk_aic._search.kernels.moments import Tail, allocate_tail, sum_tail
-from sk_aic._search.sweep import Path, suits_long_sweep
+from sk_aic._linalg.reduction import condition_of
 from sk_aic._types import Flags, Ints
 
 _JOINED_TERMS = 8  # enough lanes to hide the cost of a loop, and few enough for the cache

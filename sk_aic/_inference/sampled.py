@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_aic._control import Control, OutOfTime
-from sk_aic._families.scorer import Scorer
-from sk_aic._geometry import unique_rows
+from sk_aic._fitters.base import Scorer
 from sk_aic._inference.chains import N_CHAINS, Draws, Sampler, standard_error, too_collinear
 from sk_aic._inference.sums import Sums, log_sum_exp, merge, sum_models
-from sk_aic._models import Estimates, concatenate
-from sk_aic._rules import Rules
+from sk_aic._linalg.geometry import unique_rows
 from sk_aic._search.ranker import make_tree
-from sk_aic._search.space import Space
+from sk_aic._subsets.ranking import Estimates, concatenate
+from sk_aic._subsets.rules import Rules
+from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats
 
 FEWEST_CHAINS = 8  # that must finish in time for an error to mean anything

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sk_aic._geometry import Geometry
-from sk_aic._models import Estimates
+from sk_aic._linalg.geometry import Geometry
+from sk_aic._subsets.ranking import Estimates
 from sk_aic._types import Flags, Floats
 
 NEGLIGIBLE = 1e-14  # a model with less of the weight cannot make an average infinite

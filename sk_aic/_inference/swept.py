@@ -12,10 +12,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from sk_aic._control import Control
-from sk_aic._families.gaussian import LeastSquares
+from sk_aic._fitters.enumeration import Path, Step, Sweep
+from sk_aic._fitters.least_squares import LeastSquares
 from sk_aic._inference.sums import Sums, by_coefficient
-from sk_aic._rules import KEPT, OPEN, Rules
-from sk_aic._search.sweep import Path, Step, Sweep
+from sk_aic._subsets.rules import KEPT, OPEN, Rules
 from sk_aic._types import Flags, Floats
 
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from sk_aic._control import Control, OutOfTime
-from sk_aic._families.gaussian import LeastSquares
-from sk_aic._families.refit import Refit
-from sk_aic._families.scorer import Scorer
-from sk_aic._geometry import Geometry
+from sk_aic._fitters.base import Scorer
+from sk_aic._fitters.least_squares import LeastSquares
+from sk_aic._fitters.refit import Refit
 from sk_aic._inference.sums import Sums, full_average, merge, sum_models
 from sk_aic._inference.swept import SummingSweep, force_certain_terms
-from sk_aic._models import Estimates, Models, concatenate
-from sk_aic._rules import OPEN
-from sk_aic._search.space import Space
+from sk_aic._linalg.geometry import Geometry
+from sk_aic._subsets.ranking import Estimates, Models, concatenate
+from sk_aic._subsets.rules import OPEN
+from sk_aic._subsets.space import Space
 from sk_aic._types import Floats
 
 SWEEP, LIST, SAMPLE = "sweep", "list", "sample"

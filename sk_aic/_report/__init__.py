@@ -1,1 +1,1 @@
-"""What a fitted selector shows: tables, a summary and plots."""
+"""What a fitted selector shows: a summary and plots."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sk_aic._report.tables import (
+from sk_aic._results.tables import (
     check_count,
     coefficient_labels,
     coefficient_table,

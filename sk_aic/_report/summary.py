@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from sk_aic._counting import count_subsets
-from sk_aic._families.scorer import CLASSES
+from sk_aic._fitters.base import CLASSES
 from sk_aic._report.document import Block, Column, Summary
-from sk_aic._report.tables import check_count, coefficient_labels, coefficient_table, format_weights
-from sk_aic._rules import Rules
+from sk_aic._results.tables import (
+    check_count,
+    coefficient_labels,
+    coefficient_table,
+    format_weights,
+)
+from sk_aic._subsets.counting import count_subsets
+from sk_aic._subsets.rules import Rules
 
 _COUNTING_EFFORT = 2**13  # enough for twelve main effects with all their pairs
 _FAMILY_NAMES = {

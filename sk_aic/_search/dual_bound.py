@@ -20,12 +20,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from sk_aic._families.batches import OwnColumns, hessians
+from sk_aic._compiled.machine import padded_zeros
 from sk_aic._families.likelihoods import Likelihood
-from sk_aic._search.kernels import frame as frames
+from sk_aic._linalg.batches import OwnColumns, hessians
+from sk_aic._search.bounds import frame as frames
+from sk_aic._search.bounds.verdict import allocate_ledger
 from sk_aic._search.kernels.dual import relax_frame
-from sk_aic._search.kernels.vectors import padded_zeros
-from sk_aic._search.kernels.verdict import allocate_ledger
 from sk_aic._types import Floats, Ints
 
 LONGEST_MOVE = 1.5  # of u, as a multiple of the move at which a term just pays its price

@@ -6,10 +6,10 @@ each kind, and the others are derived from what it finds.
 
 import numpy as np
 
-from sk_aic._families.scorer import Scorer
-from sk_aic._geometry import Geometry
-from sk_aic._models import Ranking
-from sk_aic._rules import KEPT, OPEN, Rules, allows, capped_sets, make_rules
+from sk_aic._fitters.base import Scorer
+from sk_aic._linalg.geometry import Geometry
+from sk_aic._subsets.ranking import Ranking
+from sk_aic._subsets.rules import KEPT, OPEN, Rules, allows, capped_sets, make_rules
 from sk_aic._types import Ints
 
 _LARGEST_CIRCUIT = 32

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_aic._families.glm import GeneralisedLinear
-from sk_aic._rules import DROPPED, KEPT, OPEN
+from sk_aic._fitters.maximum_likelihood import GeneralisedLinear
+from sk_aic._search.bounds.verdict import Ledger, count_range
 from sk_aic._search.kernels.dual import judge
-from sk_aic._search.kernels.verdict import Ledger, count_range
-from sk_aic._search.kernels.walk import NARROWED, PRUNED
+from sk_aic._search.walk import NARROWED, PRUNED
+from sk_aic._subsets.rules import DROPPED, KEPT, OPEN
 from sk_aic._types import Floats, States
 
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from sk_aic._families.glm import GeneralisedLinear
-from sk_aic._models import Models
-from sk_aic._rules import Rules
+from sk_aic._compiled.machine import padded_zeros
+from sk_aic._fitters.maximum_likelihood import GeneralisedLinear
+from sk_aic._search.bounds.frame import allocate_frames, frame_at
+from sk_aic._search.bounds.verdict import allocate_ledger
 from sk_aic._search.glm_walker import GlmWalker
 from sk_aic._search.kernels.dual import judge, relax_frame
-from sk_aic._search.kernels.frame import allocate_frames, frame_at
-from sk_aic._search.kernels.vectors import padded_zeros
-from sk_aic._search.kernels.verdict import allocate_ledger
-from sk_aic._search.kernels.walk import Walk, traverse
 from sk_aic._search.quadratic import Quadratic, padded_copy, urgency
+from sk_aic._search.walk import Walk, traverse
+from sk_aic._subsets.ranking import Models
+from sk_aic._subsets.rules import Rules
 from sk_aic._types import Flags, Floats
 
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sk_aic._models import NOT_CONVERGED
-from sk_aic._rules import KEPT, OPEN, Rules
+from sk_aic._search.bounds.verdict import allocate_ledger
 from sk_aic._search.dual_bound import Bound, Centre, Choice, dual_bound
 from sk_aic._search.glm_node import Node, Verdict
-from sk_aic._search.kernels.verdict import allocate_ledger
-from sk_aic._search.kernels.walk import PRUNED, Walk, record
 from sk_aic._search.theta_grid import View, theta_views
+from sk_aic._search.walk import PRUNED, Walk, record
+from sk_aic._subsets.ranking import NOT_CONVERGED
+from sk_aic._subsets.rules import KEPT, OPEN, Rules
 from sk_aic._types import Flags, States
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sk_aic._models import Ranking
-from sk_aic._rules import DROPPED, KEPT, OPEN, Rules, allows, states_of
-from sk_aic._search.kernels.local_search import Limits, improve
+from sk_aic._search.local_search import Limits, improve
 from sk_aic._search.quadratic import Quadratic, writable_rules
+from sk_aic._subsets.ranking import Ranking
+from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, allows, states_of
 from sk_aic._types import Flags, Floats, Ints, States
 
 _MOST_NEIGHBOURS = 1024

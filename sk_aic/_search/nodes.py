@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from sk_aic._models import Models
-from sk_aic._rules import Rules
-from sk_aic._search.kernels.walk import NODE, TALLY, Walk
 from sk_aic._search.quadratic import Quadratic
+from sk_aic._search.walk import NODE, TALLY, Walk
+from sk_aic._subsets.ranking import Models
+from sk_aic._subsets.rules import Rules
 from sk_aic._types import Flags, Floats, Records, States
 
 _WORK_PER_CALL = 3e6  # between looks at the clock, in rough nanoseconds

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_aic._geometry import Geometry
-from sk_aic._rules import Rules
-from sk_aic._search.kernels.tableau import Tableau, allocate_tableau
-from sk_aic._search.kernels.vectors import padded_zeros
+from sk_aic._compiled.machine import padded_zeros
+from sk_aic._compiled.tableau import Tableau, allocate_tableau
+from sk_aic._linalg.geometry import Geometry
+from sk_aic._subsets.rules import Rules
 from sk_aic._types import Floats, Ints
 
 _LARGEST_TABLEAU = 1000  # columns in one model

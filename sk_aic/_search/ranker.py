@@ -6,14 +6,14 @@ import numpy as np
 
 from sk_aic._control import Control, OutOfTime
 from sk_aic._criteria import lowest_from_each_rank
-from sk_aic._families.gaussian import LeastSquares
-from sk_aic._families.glm import GeneralisedLinear
-from sk_aic._families.scorer import Scorer
-from sk_aic._models import Ranking, concatenate
-from sk_aic._rules import Rules
+from sk_aic._fitters.base import Scorer
+from sk_aic._fitters.enumeration import RankingSweep
+from sk_aic._fitters.least_squares import LeastSquares
+from sk_aic._fitters.maximum_likelihood import GeneralisedLinear
 from sk_aic._search.equivalents import add_equivalents, find_circuits, firsts_only
-from sk_aic._search.space import Space
-from sk_aic._search.sweep import RankingSweep
+from sk_aic._subsets.ranking import Ranking, concatenate
+from sk_aic._subsets.rules import Rules
+from sk_aic._subsets.space import Space
 from sk_aic._types import Flags
 
 MOST_SWEPT_TERMS = 13  # up to here a sweep is as quick as the tree, and needs no compiler
@@ -50,7 +50,7 @@ def make_tree(scorer: Any, rules: Rules, max_k: float = np.inf) -> Any:
     """Imports the kernels late, and only those of this family."""
     penalty = np.where(scorer.k <= max_k, scorer.penalty, np.inf)
     if isinstance(scorer, LeastSquares):
-        from sk_aic._search.least_squares_tree import LeastSquaresTree
+        from sk_aic._search.least_squares.tree import LeastSquaresTree
 
         return LeastSquaresTree(scorer, rules, penalty)
     from sk_aic._search.glm_tree import GlmTree

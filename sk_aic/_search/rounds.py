@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from sk_aic._control import Control, runs_in_threads
-from sk_aic._models import Models, Ranking, concatenate
-from sk_aic._rules import KEPT, OPEN
 from sk_aic._search.heuristics import compile_heuristics, first_guesses, further_guesses
 from sk_aic._search.nodes import Nodes, Outcome, Target, Tree, explore, root_nodes
+from sk_aic._subsets.ranking import Models, Ranking, concatenate
+from sk_aic._subsets.rules import KEPT, OPEN
 from sk_aic._types import Flags, Ints
 
 TASKS_PER_WORKER = 4  # spare tasks keep a worker busy when its first one ends early

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sk_aic._families.batches import OwnColumns
-from sk_aic._families.glm import Anchor, GeneralisedLinear
 from sk_aic._families.likelihoods import Likelihood, NegativeBinomial
-from sk_aic._families.newton import Start, maximise
+from sk_aic._fitters.maximum_likelihood import Anchor, GeneralisedLinear
+from sk_aic._fitters.newton import Start, maximise
+from sk_aic._linalg.batches import OwnColumns
 from sk_aic._types import Flags, Floats
 
 _LEAST_SAG = 0.1  # of C below its chord, next to the best θ ...

@@ -1,10 +1,10 @@
 """The compiled steps that a Python node of another family shares with least squares."""
 
-from sk_aic._search.kernels.compile import entry_point
-from sk_aic._search.kernels.diagonal import tighten_diagonal
-from sk_aic._search.kernels.frame import Frame
-from sk_aic._search.kernels.relaxation import choose_branch, relax, reprice, single_costs
-from sk_aic._search.kernels.verdict import Ledger, bound_counts, decide_terms
+from sk_aic._compiled.jit import entry_point
+from sk_aic._search.bounds.diagonal import tighten_diagonal
+from sk_aic._search.bounds.frame import Frame
+from sk_aic._search.bounds.relaxation import choose_branch, relax, reprice, single_costs
+from sk_aic._search.bounds.verdict import Ledger, bound_counts, decide_terms
 from sk_aic._types import Floats, Ints, States
 
 

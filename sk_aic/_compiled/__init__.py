@@ -1,0 +1,1 @@
+"""How kernels are compiled, and the kernels that search and inference share."""

@@ -1,0 +1,1 @@
+"""The fitted state: how it is built, stored, migrated and read."""

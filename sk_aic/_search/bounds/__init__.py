@@ -1,0 +1,1 @@
+"""The additive bound on a node, which least squares and the other families share."""

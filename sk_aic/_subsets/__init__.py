@@ -1,0 +1,1 @@
+"""Which subsets are candidates: rules, counting, listing and ranking."""
