@@ -1,7 +1,9 @@
 """The clock, the progress bar and the workers of one fit. The only joblib import."""
 
+import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -13,33 +15,29 @@ from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
+RunTasks = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []  # the one limit in force, once for each of its users
+_blas_owner = threading.Lock()
+_warnings_owner = threading.RLock()
 
 
 class OutOfTime(Exception):
-    """Raised by `Control.check`, and caught by the stage that can give up."""
+    """Raised by `Clock.check`, and caught by the stage that can give up."""
 
 
-class Control:
-    def __init__(self, max_time: float | None, n_jobs: int | None, verbose: int) -> None:
-        self.start = time.time()
-        self.deadline = np.inf if max_time is None else self.start + max_time
-        self._n_jobs, self._bar = n_jobs, None
-        if verbose:
-            from tqdm.auto import tqdm
+class Clock:
+    """A deadline that does not follow the time of day."""
 
-            layout = "{desc}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-            self._bar = tqdm(total=1.0, bar_format=layout)
+    def __init__(self, seconds: float = np.inf) -> None:
+        self.deadline = time.monotonic() + float(seconds)
 
     @property
-    def n_workers(self) -> int:
-        return effective_n_jobs(self._n_jobs)
+    def left(self) -> float:
+        return self.deadline - time.monotonic()
 
     @property
     def expired(self) -> bool:
-        return time.time() >= self.deadline
+        return self.left <= 0
 
     def check(self) -> None:
         if self.expired:
@@ -47,34 +45,63 @@ class Control:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Stop the clock, so that waiting for the compiler does not cost the user a proof."""
-        start = time.time()
+        """So that waiting for the compiler does not cost the user a proof."""
+        start = time.monotonic()
         yield
-        self.deadline += time.time() - start
+        self.deadline += time.monotonic() - start
 
     @contextmanager
     def reserving(self, seconds: float) -> Iterator[None]:
         """Hold back `seconds`, or half of the time left if that is less, for a later stage."""
-        seconds = min(seconds, max(self.deadline - time.time(), 0.0) / 2, 1e9)
+        seconds = min(seconds, max(self.left, 0.0) / 2) if self.deadline < np.inf else 0.0
         self.deadline -= seconds
         try:
             yield
         finally:
             self.deadline += seconds
 
-    def report(self, stage: str, done: float, best: float, gap: float) -> None:
+
+NEVER = Clock()
+
+
+class Control(Clock):
+    def __init__(self, seconds: float, n_jobs: int | None, verbose: int) -> None:
+        super().__init__(seconds)
+        self._n_jobs, self._bar = n_jobs, None
+        if verbose:
+            from tqdm.auto import tqdm
+
+            layout = "{desc}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+            self._bar = tqdm(total=1.0, bar_format=layout, miniters=0)  # it ticks while stalled
+
+    @property
+    def n_workers(self) -> int:
+        return int(effective_n_jobs(self._n_jobs))
+
+    @property
+    def shows_progress(self) -> bool:
+        return self._bar is not None
+
+    def check(self) -> None:
+        if self._bar is not None:
+            self._bar.update(0)
+        super().check()
+
+    def report(self, stage: str, done: float, **figures: float) -> None:
         """Show progress; `done` is a share from 0 to 1."""
         if self._bar is not None:
             self._bar.set_description(stage, refresh=False)
-            self._bar.set_postfix_str(f"best={best:.3f}, gap={gap:.3f}", refresh=False)
-            self._bar.update(done - self._bar.n)
+            shown = ", ".join(f"{name}={value:.3f}" for name, value in figures.items())
+            self._bar.set_postfix_str(shown, refresh=False)
+            self._bar.n = done
+            self._bar.update(0)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
     @contextmanager
-    def workers(self, threads: bool) -> Iterator[Callable[[Sequence[Callable[[], Any]]], list]]:
+    def workers(self, threads: bool) -> Iterator[RunTasks]:
         """A function that runs tasks on the user's joblib backend, or on the kind preferred."""
         options = {"prefer": _preference(threads), "batch_size": 1, "pre_dispatch": "all"}
         with Parallel(self.n_workers, **options) as parallel:
@@ -90,18 +117,34 @@ def runs_in_threads(prefer_threads: bool) -> bool:
 def one_blas_thread() -> Iterator[None]:
     """The matrices here are small: BLAS threads would only fight each other and the workers.
 
-    The limit holds for the whole process, so of overlapping users the last one lifts it.
+    The limit holds for the whole process, and only the thread that set it can lift it. So of
+    overlapping users the first sets and lifts it, and the others leave it alone.
     """
-    with _blas_lock:
-        shared = _blas_limits[0] if _blas_limits else None
-        _blas_limits.append(shared or _thread_pools().limit(limits=1, user_api="blas"))
-    try:
+    if not _blas_owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
     finally:
-        with _blas_lock:
-            limit = _blas_limits.pop()
-            if not _blas_limits:
-                limit.restore_original_limits()
+        _blas_owner.release()
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Filters hold for the whole process, so our other threads hold their warnings meanwhile."""
+    with _warnings_owner, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def warn(warning: Warning) -> None:
+    """Points at the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("sk_aic"):
+        frame, level = frame.f_back, level + 1
+    with _warnings_owner:
+        warnings.warn(warning, stacklevel=level)
 
 
 @cache
@@ -109,8 +152,9 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _preference(threads: bool) -> str:
-    return "threads" if threads else "processes"
+def _preference(threads: bool) -> str | None:
+    """Processes are joblib's default. Asking for them would clash with `require="sharedmem"`."""
+    return "threads" if threads else None
 
 
 def _run(task: Callable[[], Result]) -> Result:

@@ -1,36 +1,54 @@
 """AICSubsetSelector: the scikit-learn interface, which wires the stages together."""
 
-import warnings
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.feature_selection import SelectorMixin
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sk_aic._analysis import analyse
-from sk_aic._control import Control, one_blas_thread
-from sk_aic._design.coding import coded_rows, missing_values
-from sk_aic._design.table import Table, as_matrix, has_names, is_frame, select_columns
-from sk_aic._design.terms import read_offset
-from sk_aic._fitters.base import CLASSES
-from sk_aic._linalg.reduction import row_spans
-from sk_aic._options import check_parameters, declared_family
-from sk_aic._problem import Problem, prepare
+from sk_aic._control import Control, one_blas_thread, silence, warn
+from sk_aic._design import table as tables
+from sk_aic._design.dataset import Dataset, read_dataset, usable_rows
+from sk_aic._design.table import Table
+from sk_aic._design.target import read_outcomes
+from sk_aic._families import FAMILIES
+from sk_aic._families.base import CensoredFamily, Family
+from sk_aic._options import declared_family, read_options
 from sk_aic._report.document import Summary
 from sk_aic._report.summary import summarise
-from sk_aic._results.build import fitted_attributes
+from sk_aic._results.build import fitted_state
 from sk_aic._results.diagnostics import diagnose
-from sk_aic._results.prediction import mean_response
-from sk_aic._results.tables import coefficient_table, confidence_rows
-from sk_aic._types import Flags, Floats
+from sk_aic._results.intervals import predict_interval
+from sk_aic._results.migrate import migrated
+from sk_aic._results.notes import BINARY_ADVICE
+from sk_aic._results.prediction import Block, log_probabilities, mean_response, read_blocks
+from sk_aic._results.state import Fitted, Predictor
+from sk_aic._results.tables import coefficient_table, confidence_rows, model_table
+from sk_aic._stages.run import run
+from sk_aic._stages.weigh import kept_clock
+from sk_aic._types import Columns, Flags, Floats, Objects
+
+_FOR_CLASSIFIERS = ("predict_proba", "predict_log_proba", "decision_function")
+
+
+def _family(selector: "AICSubsetSelector") -> Family:
+    return declared_family(selector.family, selector.estimator)
 
 
 def _is_classifier(selector: "AICSubsetSelector") -> bool:
-    return declared_family(selector) in CLASSES
+    return _family(selector).is_classifier
+
+
+def state_of(selector: "AICSubsetSelector") -> Fitted:
+    check_is_fitted(selector)
+    return cast(Fitted, vars(selector))
 
 
 class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
@@ -42,18 +60,28 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     estimator : estimator, default=None
-        `LinearRegression`, `LogisticRegression`, `PoissonRegressor` and `GammaRegressor` name a
-        family and `fit_intercept`; their penalties are ignored. Any other linear regressor is
-        fitted on every subset, and scored by the Gaussian AIC of its residuals.
+        `LinearRegression`, `LogisticRegression`, `PoissonRegressor`, `GammaRegressor` and
+        `TweedieRegressor` name a family and `fit_intercept`; their penalties are ignored. Any
+        other linear regressor is fitted on every subset, and scored by the Gaussian AIC of its
+        residuals.
     family : str or list of str, default=None
-        "gaussian", "binomial", "multinomial", "poisson", "negative_binomial", "gamma" or
-        "lognormal". A list ranks several in one table. None follows `estimator`, or is Gaussian.
+        "gaussian", "binomial", "multinomial", "poisson", "negative_binomial", "gamma",
+        "lognormal", "cox", "ordinal", "beta", "tweedie", "zero_inflated_poisson" or
+        "zero_inflated_negative_binomial". A list ranks several in one table. None follows
+        `estimator`, or is Gaussian.
     criterion : {"aic", "aicc", "bic", "ebic", "qaic", "qaicc"} or float, default="aic"
         A number is the penalty per parameter.
-    weight_type : {"frequency", "precision"}, default="frequency"
-        Whether a sample weight repeats its row, or is an inverse variance or a number of trials.
+    weight_type : {"frequency", "precision", "sampling"}, default="frequency"
+        Whether a sample weight repeats its row, is an inverse variance or a number of trials, or
+        is a survey or class-balancing weight of any scale.
+    missing : {"error", "drop"}, default="error"
+        "drop" fits every candidate on the rows that are complete for all of them.
+    handle_unknown : {"mean", "error"}, default="mean"
+        "mean" gives a level that `fit` did not see the mean effect of its term, with a warning.
     offset : str or int, default=None
         A column of X, on the link scale, that is in every model with a coefficient of 1.
+    random_intercepts : list, default=None
+        Columns of X, each a grouping with a normal random intercept in every model.
     groups : list, dict or callable, default=None
         Columns that move together: a label per column, a dict of name to columns, or a function
         of the column name.
@@ -80,6 +108,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     compute_weights : "auto" or bool, default="auto"
         Whether to sum Akaike weights over all candidates. "auto" does where that is cheap. True
         always does, by sampling where an exact sum is out of reach.
+    weights_over : {"all", "kept"}, default="all"
+        "kept" takes weights, importance and averages over the rows of `results_` alone.
     average : bool, default=False
         Predict with the weighted average of all candidates.
     max_time : float or None, default=60.0
@@ -124,8 +154,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     """
 
     support_: Flags
-    classes_: np.ndarray
-    _predictor: dict[str, Any]
+    classes_: Objects
+    _predictor: Predictor
 
     def __init__(
         self,
@@ -134,7 +164,10 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         family: str | list[str] | None = None,
         criterion: str | float = "aic",
         weight_type: str = "frequency",
+        missing: str = "error",
+        handle_unknown: str = "mean",
         offset: str | int | None = None,
+        random_intercepts: Any = None,
         groups: Any = None,
         formula: str | None = None,
         always_include: Any = None,
@@ -148,6 +181,7 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         per_size: bool = False,
         parsimony_margin: float = 0.0,
         compute_weights: bool | str = "auto",
+        weights_over: str = "all",
         average: bool = False,
         max_time: float | None = 60.0,
         tol: float = 0.0,
@@ -159,7 +193,10 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.family = family
         self.criterion = criterion
         self.weight_type = weight_type
+        self.missing = missing
+        self.handle_unknown = handle_unknown
         self.offset = offset
+        self.random_intercepts = random_intercepts
         self.groups = groups
         self.formula = formula
         self.always_include = always_include
@@ -173,6 +210,7 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.per_size = per_size
         self.parsimony_margin = parsimony_margin
         self.compute_weights = compute_weights
+        self.weights_over = weights_over
         self.average = average
         self.max_time = max_time
         self.tol = tol
@@ -181,137 +219,331 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AICSubsetSelector":
-        """Search all candidates. X is an array, a sparse matrix, or a pandas or polars frame."""
+        """Search all candidates.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            In a frame, a text or categorical column is one term.
+        y : array of shape (n_samples,)
+            The response, in the form that the family takes.
+        sample_weight : array of shape (n_samples,), default=None
+            Read as `weight_type` says.
+
+        Returns
+        -------
+        self : AICSubsetSelector
+        """
         self._forget()  # a fit that fails or is interrupted must not leave an old answer behind
-        check_parameters(self)
-        if is_frame(X):
-            validate_data(self, X, skip_check_array=True)  # records the names
-        control = Control(self.max_time, self.n_jobs, self.verbose)
+        options = read_options(vars(self))
+        if tables.is_frame(X):
+            validate_data(self, X, skip_check_array=True)  # refuses labels of mixed types
+        control = Control(options.max_time, options.n_jobs, options.verbose)
         try:
             with one_blas_thread():
-                problem = prepare(self, X, y, sample_weight, control)
-                analysis = analyse(self, problem.scorers, problem.space, control)
-                attributes = fitted_attributes(problem, analysis, self.average)
-            control.report("done", 1.0, analysis.ranking.best, analysis.gap)
+                finished = run(options, read_dataset(options, X, y, sample_weight), control)
+                state, warnings = fitted_state(finished, kept_clock(control)), [*diagnose(finished)]
+            control.report("done", 1.0, best=finished.ranked.ranking.best, gap=finished.ranked.gap)
         finally:
             control.close()
-        self.__dict__.update(attributes)
-        self._fit_estimator(problem)
-        for warning in diagnose(self, problem, analysis):
-            warnings.warn(warning, stacklevel=2)
+        if (labels := finished.data.table.labels) and tables.are_text(labels):
+            state["feature_names_in_"] = np.array(labels, dtype=object)
+        vars(self).update(state, **{f"{name}_": value for name, value in state["_facts"]["dispersions"].items()})
+        self._fit_estimator(finished.data)
+        for warning in warnings:
+            warn(warning)
         return self
 
     def transform(self, X: Any) -> Any:
-        """The selected columns, in the same kind of container and with the same data types."""
-        check_is_fitted(self)
-        X = X if is_frame(X) else as_matrix(X)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        if has_names(X) and not hasattr(self, "feature_names_in_"):
-            X = as_matrix(X)  # its names would contradict `get_feature_names_out`
-        if not self.support_.any():
-            warnings.warn(
-                "No term was selected, so no column is left. Pass min_features=1 to keep one.",
-                stacklevel=2,
-            )
-        return select_columns(X, np.flatnonzero(self.support_))
+        """Keep the selected columns, and every row.
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The mean response, or the likeliest class. For proportions, the expected proportion."""
-        means = self._mean_response(X)
-        if means.shape[1] == 1 or self._predictor["is_proportion"]:
-            return means[:, -1]
-        return self.classes_[means.argmax(axis=1)]
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        X : array, sparse matrix or data frame
+            In the same kind of container, with the same data types.
+        """
+        check_is_fitted(self)
+        X = X if tables.is_frame(X) else tables.as_matrix(X)
+        labels = tables.column_labels(X)
+        self._check_columns(X, labels)
+        if labels and tables.are_text(labels) and not hasattr(self, "feature_names_in_"):
+            X = tables.as_matrix(X)  # its names would contradict `get_feature_names_out`
+        if not self.support_.any():
+            warn(UserWarning("No term was selected, so no column is left. Pass min_features=1 to keep one."))
+        output = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        selected = tables.select_columns(X, np.flatnonzero(self.support_))
+        return tables.as_pandas(selected) if output == "pandas" else selected
+
+    def predict(self, X: Any) -> Objects:
+        """Predict with the selected model, or with the average if `average` is set.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+            The mean response, the likeliest class, the expected proportion or the risk score.
+        """
+        return self._predict(self._read(X))
 
     @available_if(_is_classifier)
     def predict_proba(self, X: Any) -> Floats:
-        """The probability of each class in `classes_`."""
-        return self._mean_response(X)
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        return self._mean_response(self._read(X))
+
+    @available_if(_is_classifier)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Predict the logarithm of the probability of each class.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        blocks = self._blocks(self._read(X))
+        return np.concatenate([log_probabilities(self._predictor, block) for block in blocks])
+
+    @available_if(_is_classifier)
+    def decision_function(self, X: Any) -> Floats:
+        """Predict the log odds of each class against the first.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        log_odds : ndarray of shape (n_samples, n_classes)
+            With two classes, only that of the second: shape (n_samples,).
+        """
+        logs = self.predict_log_proba(X)
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs - logs[:, :1]
+
+    @available_if(lambda selector: _family(selector).is_censored)
+    def predict_survival(self, X: Any, times: Any) -> Floats:
+        """Predict the probability of no event up to each time, from Breslow's baseline.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+        times : array of shape (n_times,)
+            In the units of the training times.
+
+        Returns
+        -------
+        survival : ndarray of shape (n_samples, n_times)
+        """
+        risk, family, times = self.predict(X), FAMILIES[state_of(self)["family_"]], np.atleast_1d(np.asarray(times, dtype=float))
+        if times.ndim != 1 or not (times >= 0).all():
+            raise ValueError("times must be a list of numbers, none of them negative or missing.")
+        assert isinstance(family, CensoredFamily) and self._predictor["baseline"] is not None
+        return family.survival(self._predictor["baseline"], risk, times)
+
+    def predict_interval(self, X: Any, level: float = 0.95, kind: str = "mean") -> Columns:
+        """Predict with a standard error and an interval, on the response scale.
+
+        With `average` they include the uncertainty of the selection, and otherwise they ignore it.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+        level : float, default=0.95
+            The coverage of the interval.
+        kind : {"mean", "observation"}, default="mean"
+            "observation" covers a new response, in the Gaussian and lognormal families.
+
+        Returns
+        -------
+        table : dict of ndarray
+            `estimate`, `std_error`, `lower` and `upper`. For a family of several classes, each has
+            a column per class.
+        """
+        blocks = self._blocks(self._read(X))
+        return predict_interval(self._predictor, blocks, level, kind)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for class labels, and otherwise R² on the response scale."""
-        predicted = self.predict(X)
-        has_labels = hasattr(self, "classes_") and not self._predictor["is_proportion"]
-        metric = accuracy_score if has_labels else r2_score
-        return float(metric(y, predicted, sample_weight=sample_weight))
+        """Score the predictions, on the rows that `fit` would use.
 
-    def coefficients(self, kind: str = "best", level: float = 0.95) -> dict[str, np.ndarray]:
-        """Estimates, standard errors and intervals, as a dict of columns.
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            With the columns that `fit` saw.
+        y : array of shape (n_samples,)
+            The response.
+        sample_weight : array of shape (n_samples,), default=None
+            Of any scale.
 
-        "best" is the selected model, with errors that ignore the selection. "full" averages over
-        all candidates, and "conditional" over those that hold the term.
+        Returns
+        -------
+        score : float
+            Accuracy for class labels, concordance for censored times, and otherwise R² on the
+            response scale.
         """
-        check_is_fitted(self)
-        return coefficient_table(self, kind, level)
+        table, predictor, family = self._read(X), self._predictor, FAMILIES[state_of(self)["family_"]]
+        outcomes = read_outcomes(X, y, sample_weight, table.n_rows, "precision", family.is_censored)
+        fixed = [j for j in (predictor["offset"], *dict(predictor["groupings"])) if j is not None]
+        table, outcomes, _ = usable_rows(table, outcomes, predictor["inputs"] + fixed, self.missing)
+        target, predicted = outcomes.target(), self._predict(table)
+        if predictor["is_proportion"]:
+            return float(r2_score(target.values, predicted, sample_weight=target.weights.values))
+        return family.score(target, predicted)
 
-    def confidence_set(self, level: float = 0.95) -> dict[str, np.ndarray]:
-        """The fewest best models whose weights reach `level`, as rows of `results_`."""
-        check_is_fitted(self)
-        return confidence_rows(self, level)
+    def coefficients(self, kind: str = "best", level: float = 0.95, exponentiate: bool = False, standardize: bool = False) -> Columns:
+        """Tabulate the coefficients, with their errors, intervals and tests.
 
-    def summary(self, max_rows: int = 20) -> Summary:
-        """A report that prints as text and shows as HTML in a notebook."""
-        check_is_fitted(self)
-        return summarise(self, max_rows)
+        Parameters
+        ----------
+        kind : {"best", "full", "conditional"}, default="best"
+            "best" is the selected model, with errors and p-values that ignore the selection.
+            "full" averages over all candidates, and "conditional" over those that hold the term.
+        level : float, default=0.95
+            The coverage of the intervals.
+        exponentiate : bool, default=False
+            Give estimates and intervals as odds, rate or hazard ratios.
+        standardize : bool, default=False
+            Give effects per standard deviation of each numeric column.
+
+        Returns
+        -------
+        table : dict of ndarray
+            `name`, `estimate`, `std_error`, `lower`, `upper`, `statistic` and `p_value`.
+        """
+        return coefficient_table(state_of(self), kind, level, exponentiate, standardize)
+
+    def confidence_set(self, level: float = 0.95) -> Columns:
+        """Find the fewest best models whose weights reach `level`.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            Their summed weight.
+
+        Returns
+        -------
+        table : dict of ndarray
+            The first rows of `results_`.
+        """
+        return confidence_rows(state_of(self), level)
+
+    def model_table(self) -> dict[str, Any]:
+        """Tabulate the kept models with their coefficients, as for a paper.
+
+        Returns
+        -------
+        table : dict of columns
+            One for each term, then `k`, `log_likelihood`, the criterion, `delta` and `weight`.
+        """
+        return model_table(state_of(self))
+
+    def summary(self, max_rows: int = 20, exponentiate: bool = False, standardize: bool = False) -> Summary:
+        """Write a report.
+
+        Parameters
+        ----------
+        max_rows : int, default=20
+            The most models to list.
+        exponentiate, standardize : bool, default=False
+            For its table of coefficients, as in `coefficients`.
+
+        Returns
+        -------
+        summary : Summary
+            It prints as text, and has `to_markdown`, `to_latex` and `to_html`.
+        """
+        return summarise(state_of(self), max_rows, exponentiate, standardize)
+
+    def __getattr__(self, name: str) -> Any:
+        advice = f" {BINARY_ADVICE}" if name in _FOR_CLASSIFIERS else ""
+        raise AttributeError(f"This {type(self).__name__!r} has no attribute {name!r}.{advice}", name=name, obj=self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrated(state))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "support_")
+        return "support_" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
-        tags, family = super().__sklearn_tags__(), declared_family(self)
+        tags, family = super().__sklearn_tags__(), _family(self)
         tags.input_tags.sparse = tags.target_tags.required = True
         # The only tag that lets `fit` refuse NaN while `predict` ignores it in a dropped column.
         tags.no_validation = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        if family in CLASSES:
+        tags.target_tags.positive_only = family.is_positive
+        if family.is_classifier:
             tags.estimator_type = "classifier"
-            tags.classifier_tags = ClassifierTags(multi_class=family == "multinomial")
+            tags.classifier_tags = ClassifierTags(multi_class=family.is_multi_class, poor_score=not family.has_intercept)
         else:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
-            tags.target_tags.positive_only = family not in (None, "gaussian")
         return tags
 
     def _get_support_mask(self) -> Flags:
-        check_is_fitted(self)
-        return self.support_
+        return state_of(self)["support_"]
 
     def _forget(self) -> None:
         for name in [*vars(self)]:
-            if name.endswith("_") or name in ("_predictor", "_coefficients", "_facts"):
+            if name.endswith("_") or name in Fitted.__annotations__:
                 delattr(self, name)
 
-    def _fit_estimator(self, problem: Problem) -> None:
+    def _fit_estimator(self, data: Dataset) -> None:
         """Only where the selected columns, as they stand, are the selected model's design."""
-        coding, response = problem.design.coding, problem.response
-        if self.estimator is None or problem.offset is not None or response.is_proportion:
+        coding, response = data.design.coding, data.response
+        if self.estimator is None or data.offset is not None or data.groupings or response.is_proportion:
             return
         columns = np.flatnonzero(self.support_).tolist()
         if not columns or coding["formula"] is not None or coding["levels"].keys() & columns:
             return
-        y, weights = response.values.copy(), problem.scorers[0].setting.weights
-        y = y if response.classes is None else response.classes[y.astype(int)]
-        options = {} if weights is None else {"sample_weight": weights.copy()}
-        X = problem.table.copy_of(columns, get_tags(self.estimator).input_tags.sparse)
-        self.estimator_ = clone(self.estimator).fit(X, y, **options)
+        y = response.values.copy() if response.classes is None else response.classes[response.values.astype(int)]
+        options = {"sample_weight": data.weights.values.copy()} if data.weights.are_given else {}
+        X = data.table.copy_of(columns, get_tags(self.estimator).input_tags.sparse)
+        with silence(), suppress(ValueError, TypeError, ArithmeticError):  # no result depends on it
+            self.estimator_ = clone(self.estimator).fit(X, y, **options)
 
-    def _mean_response(self, X: Any) -> Floats:
+    def _check_columns(self, X: Any, labels: list[Any] | None) -> None:
+        if labels is None or labels != self._predictor["labels"]:
+            validate_data(self, X, skip_check_array=True, reset=False)
+            tables.check_labels(labels, self._predictor["labels"])
+
+    def _read(self, X: Any) -> Table:
         check_is_fitted(self)
-        table, predictor = Table(X), self._predictor
-        validate_data(self, table.checked, skip_check_array=True, reset=False)
-        if predictor["coding"]["formula"] is None:
-            rows = coded_rows(table, predictor["coding"], predictor["inputs"])
-        else:
-            from sk_aic._design.formula import formula_rows
+        table = Table(X)
+        self._check_columns(table.checked, table.labels)
+        return table
 
-            rows = formula_rows(table, predictor["coding"], predictor["terms"], predictor["inputs"])
-        offset, parts = read_offset(table, predictor["offset"]), []
-        for span in row_spans(rows.n_rows, max(len(rows.epsilon), table.n_columns)):
-            block = np.asarray(rows.read(span), dtype=float)
-            if not np.isfinite(block).all():
-                bad = np.flatnonzero(~np.isfinite(block).all(axis=0))
-                raise missing_values([predictor["column_names"][j] for j in bad])
-            parts.append(
-                mean_response(
-                    predictor["components"], block, 0.0 if offset is None else offset[span]
-                )
-            )
-        return np.concatenate(parts)
+    def _blocks(self, table: Table) -> Iterator[Block]:
+        return read_blocks(self._predictor, table, self.handle_unknown)
+
+    def _mean_response(self, table: Table) -> Floats:
+        return np.concatenate([mean_response(self._predictor, block) for block in self._blocks(table)])
+
+    def _predict(self, table: Table) -> Objects:
+        means = self._mean_response(table)
+        if means.shape[1] == 1 or self._predictor["is_proportion"]:
+            return means[:, -1]
+        return self.classes_[means.argmax(axis=1)]

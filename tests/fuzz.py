@@ -1,29 +1,46 @@
-"""Random Gaussian problems over all options, checked against brute force.
+"""Random problems of every family, over all options, checked against brute force.
 
     python tests/fuzz.py COUNT [FIRST_SEED]
 
-A seed fixes the problem and the route that solves it. Every disagreement is printed.
+A seed fixes the problem, the route that solves it and any early stop. Every disagreement is printed.
 """
 
 import sys
 import warnings
 from collections import Counter
-from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from oracle import Question, solve
-from sklearn.linear_model import LinearRegression
+from oracle import NORMAL, Question, solve
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import (
+    GammaRegressor,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+)
+from support import ROUTES, taking, ticking_clock
 
-from sk_aic import AICSubsetSelector, _analysis
-from sk_aic._search import ranker, rounds
-from sk_aic._subsets.ranking import Ranking
+from sk_aic import AICSubsetSelector
 
-# How often each kind of design is drawn.
+# How often each family, and each kind of design, is drawn.
+FAMILIES = {
+    "gaussian": 10,
+    "lognormal": 2,
+    "binomial": 12,
+    "multinomial": 4,
+    "poisson": 6,
+    "negative_binomial": 4,
+    "gamma": 3,
+    "cox": 3,
+    "ordinal": 1,
+    "beta": 1,
+    "zero_inflated_poisson": 1,
+    "zero_inflated_negative_binomial": 0.5,
+}
 DESIGNS = {
     "plain": 10,
     "correlated": 10,
@@ -38,10 +55,20 @@ DESIGNS = {
     "exact_fit": 1,
     "factors": 2,
     "formula": 1,
+    "rare_levels": 5,
+    "shared_level": 5,
+    "high_leverage": 3,
 }
-ROUTES = ("sweep", "tree", "unguided_tree", "tight_tree")
+ONLY_GAUSSIAN = ("ties", "exact_fit", "wide")
+WITHOUT_INTERCEPT = {
+    "gaussian": LinearRegression,
+    "binomial": LogisticRegression,
+    "multinomial": LogisticRegression,
+    "poisson": PoissonRegressor,
+    "gamma": GammaRegressor,
+}
 OPTIONS = (
-    *("weight_type", "criterion", "min_features", "max_features"),
+    *("family", "weight_type", "criterion", "min_features", "max_features"),
     *("n_models", "max_delta", "per_size", "parsimony_margin"),
 )
 
@@ -54,14 +81,19 @@ class Case(NamedTuple):
     precision: float  # how far rounding may move a score
 
 
-def make_case(seed, design=None, n_terms=None, **fixed):
-    """`fixed` overrides fields of the random `Question`."""
+def make_case(seed, design=None, n_terms=None, family="gaussian", **fixed):
+    """A `family` of None is drawn. `fixed` overrides fields of the random `Question`."""
     rng = np.random.default_rng(seed)
-    shares = np.array([*DESIGNS.values()]) / sum(DESIGNS.values())
-    design = design or str(rng.choice([*DESIGNS], p=shares))
-    n_terms = n_terms or int(rng.integers(1, 13) if rng.random() < 0.3 else rng.integers(7, 12))
-    n = int(rng.integers(3, n_terms + 4) if design == "wide" else rng.choice([16, 25, 60, 200]))
-    intercept = fixed.get("intercept", design == "formula" or rng.random() < 0.85)
+    family = family or _draw(rng, FAMILIES)
+    design = design or _draw(rng, {d: n for d, n in DESIGNS.items() if family == "gaussian" or d not in ONLY_GAUSSIAN})
+    if family in NORMAL:
+        n_terms = n_terms or int(rng.integers(1, 13) if rng.random() < 0.3 else rng.integers(7, 12))
+        n = int(rng.integers(3, n_terms + 4) if design == "wide" else rng.choice([16, 25, 60, 200]))
+    else:  # brute force takes far longer here
+        n_terms = n_terms or int(rng.integers(9, 13) if rng.random() < 0.004 * FAMILIES[family] else rng.integers(3, 8 + (FAMILIES[family] > 3)))
+        n = int(rng.choice([40, 60, 100, 200]))
+    has_choice = family in WITHOUT_INTERCEPT and design != "formula"
+    intercept = fixed.get("intercept", not has_choice or rng.random() < 0.85)
     if design in ("factors", "formula"):
         n = max(n, 25)
         X, blocks, names, needs = _frame(rng, n, n_terms, intercept, design == "formula")
@@ -70,21 +102,31 @@ def make_case(seed, design=None, n_terms=None, **fixed):
         X, blocks, names, options = _array(rng, n, n_terms, design)
         needs = {}
 
-    question = Question(blocks, _response(rng, blocks, design), intercept=intercept)
-    vars(question).update(_scoring(rng, n) | _rules(rng, len(blocks)) | _table(rng) | fixed)
-    n_rows = n if question.weights is None else np.count_nonzero(question.weights)
-    if question.max_features is None and n_rows <= sum(b.shape[1] for b in blocks) + 1:
+    question = Question(blocks, np.empty(n), family, intercept=intercept)
+    vars(question).update(_scoring(rng, n, family) | _rules(rng, len(blocks)) | _table(rng) | fixed)
+    if family != "multinomial" and design not in ONLY_GAUSSIAN and rng.random() < 0.25:
+        question.offset, options["offset"] = rng.uniform(-1, 1, n), -1
+        X = X.assign(offset=question.offset) if hasattr(X, "assign") else np.column_stack([X, question.offset])
+        options |= {"groups": [*options["groups"], None]} if "groups" in options else {}
+    question.y = _response(rng, blocks, design) if family == "gaussian" else _outcomes(rng, question)
+    if question.max_features is None:
         question.max_features = len(blocks)  # or else the selector would choose a cap
     options |= {name: getattr(question, name) for name in OPTIONS}
     options |= {
-        "estimator": None if intercept else LinearRegression(fit_intercept=False),
+        "estimator": None if intercept else WITHOUT_INTERCEPT[family](fit_intercept=False),
         "always_include": [names[term] for term in question.always_include],
         "requires": {names[t]: [names[u] for u in us] for t, us in question.requires.items()},
         "exclusive": [[names[term] for term in terms] for terms in question.exclusive],
     }
     for term, needed in needs.items():
         question.requires[term] = sorted({*needed, *question.requires.get(term, [])})
-    return Case(question, X, names, options, 1e-4 if design == "collinear" else 1e-6)
+    precision = 1e-4 if design == "collinear" else 1e-6 if family in NORMAL else 1e-5
+    return Case(question, X, names, options, precision)
+
+
+def _draw(rng, frequencies):
+    shares = np.array([*frequencies.values()])
+    return str(rng.choice([*frequencies], p=shares / shares.sum()))
 
 
 def _correlated(rng, n, width):
@@ -103,7 +145,7 @@ def _levels(rng, n, count):
 
 def _array(rng, n, n_terms, design):
     widths = np.ones(n_terms, dtype=int)
-    if design.endswith("groups") or (design == "wide" and rng.random() < 0.3):
+    if design.endswith(("groups", "level")) or (design in ("wide", "rare_levels") and rng.random() < 0.3):
         widths = rng.choice([1, 1, 2, 2, 3, 4], n_terms)
     width = widths.sum()
     is_plain = design == "plain" or (design != "correlated" and rng.random() < 0.5)
@@ -116,6 +158,10 @@ def _array(rng, n, n_terms, design):
     elif design == "one_hot":
         for columns in np.array_split(rng.permutation(width), rng.integers(2, 5))[1:]:
             X[:, columns] = _levels(rng, n, max(len(columns), 1))[:, None] == range(len(columns))
+    elif design in ("rare_levels", "shared_level"):
+        _make_factors(rng, np.split(X, widths.cumsum()[:-1], axis=1), design == "shared_level")
+    elif design == "high_leverage":
+        X[rng.integers(n, size=3), rng.integers(width, size=3)] *= 10 ** rng.uniform(1, 2.5, 3)
     elif design in ("collinear", "duplicates", "overlapping_groups"):
         for j in rng.permutation(width)[: rng.integers(1, 5)]:
             others = rng.permutation(width)[: rng.choice([0, 1, 1, 1, 2, 2, 3])]
@@ -129,6 +175,21 @@ def _array(rng, n, n_terms, design):
         return X, blocks, [f"x{term}" for term in range(n_terms)], {}
     names = [f"g{term}" for term in range(n_terms)]
     return X, blocks, names, {"groups": np.repeat(names, widths).tolist()}
+
+
+def _make_factors(rng, blocks, shares_a_level):
+    """Turns most blocks into dummies. A shared level is like "no basement" in several columns."""
+    n = len(blocks[0])
+    is_shared = rng.permutation(n) < rng.choice([2, n // 4]) * shares_a_level
+    for block in blocks:
+        if rng.random() < 0.7:
+            count = block.shape[1] + 1
+            levels = rng.choice(count, n, p=rng.dirichlet(np.full(count, 1.0 if shares_a_level else 0.4)))
+            levels[rng.permutation(n)[:count]] = range(count)
+            if shares_a_level:
+                levels = np.where(is_shared, count - 1, levels % (count - 1))
+                levels = rng.permutation(count)[levels]
+            block[:] = levels[:, None] == range(1, count)
 
 
 def _frame(rng, n, n_terms, intercept, with_pairs):
@@ -163,12 +224,50 @@ def _response(rng, blocks, design):
     return strength * X @ slopes + rng.normal(size=len(X)) + rng.choice([0, 3])
 
 
-def _scoring(rng, n):
+def _outcomes(rng, q):
+    """From effects that range from none to ones that separate the data."""
+    X, n = np.hstack(q.blocks), len(q.y)
+    X = ((X - X.mean(axis=0)) / (X.std(axis=0) + 1e-9 * np.abs(X).max(axis=0) + 1e-300)).clip(-4, 4)
+    slopes = rng.normal(size=(X.shape[1], 3)) * (rng.random((X.shape[1], 1)) < rng.choice([0.3, 0.6, 1]))
+    etas = X @ slopes / (np.std(X @ slopes) + 0.1) * rng.choice([0, 0.3, 0.6, 1, 2, 6])
+    etas += rng.choice([-2, 0, 0, 1]) + (0 if q.offset is None else q.offset[:, None])
+    eta, mean = etas[:, 0], np.exp(etas[:, 0].clip(-8, 3.5))
+    if q.family == "binomial" and q.weight_type == "precision" and rng.random() < 0.7:
+        successes = rng.binomial(q.weights.astype(int), expit(eta))
+        q.weights[0], successes[0] = 2, 1
+        return successes / q.weights.clip(1)
+    if q.family in ("binomial", "multinomial", "ordinal"):
+        count = 2 if q.family == "binomial" else rng.choice([3, 3, 4])
+        y = (np.column_stack([0 * eta, etas])[:, :count] + rng.gumbel(size=(n, count))).argmax(axis=1)
+        if q.family == "ordinal":
+            y = np.searchsorted(np.linspace(-1, 1, count - 1), eta + rng.logistic(size=n))
+        is_missing = np.bincount(y, q.weights, count) == 0
+        y[:count] = np.arange(count) if is_missing.any() else y[:count]
+        return y
+    if q.family == "cox":
+        times = np.ceil(rng.exponential(size=n) / mean * rng.choice([3, 1e6]))
+        events = (rng.random(n) < rng.choice([0.4, 0.9])) | (np.arange(n) < 4)
+        return np.rec.fromarrays([events, times], names=["event", "time"])
+    if q.family == "beta":
+        shapes = rng.choice([2, 30]) * expit(np.array([eta, -eta]).clip(-3, 3))
+        return rng.beta(*shapes).clip(1e-6, 1 - 1e-6)
+    if q.family != "poisson":
+        shape = rng.choice([0.5, 3, 100])
+        mean = mean * rng.gamma(shape, 1 / shape, n)
+    if q.family in ("gamma", "lognormal"):
+        return mean
+    counts = rng.poisson(mean) * (rng.random(n) > 0.3 * q.family.startswith("zero"))
+    return counts + (np.arange(n) == 0)
+
+
+def _scoring(rng, n, family):
     criteria = ["aic", "aic", "aicc", "bic", "ebic", float(rng.choice([0, 0.5, 3.7, 10]))]
     options = {"criterion": criteria[rng.integers(len(criteria))]}
     if rng.random() < 0.3:
-        options["weight_type"] = kind = str(rng.choice(["frequency", "precision"]))
-        weights = rng.integers(1, 5, n) * 1.0 if kind == "frequency" else rng.lognormal(size=n)
+        kinds = ["frequency", "sampling", "precision"][: {"cox": 1, "beta": 2}.get(family, 3)]
+        options["weight_type"] = kind = str(rng.choice(kinds))
+        is_whole = kind == "frequency" or (kind == "precision" and family in ("binomial", "multinomial", "ordinal"))
+        weights = rng.integers(1, 5, n) * 1.0 if is_whole else rng.lognormal(size=n)
         weights[4:] *= rng.random(len(weights[4:])) > rng.choice([0, 0.1])
         options["weights"] = weights
     return options
@@ -205,59 +304,58 @@ def _table(rng):
     return options
 
 
-@contextmanager
-def taking(route, ceiling=np.inf):
-    """Good guesses would hide a bound that prunes too much, so the last two trees get none.
-
-    The tight tree knows the score of the last wanted model, so that every bound is on its edge.
-    """
-
-    def no_guesses(quadratic, rules, *_):
-        return np.zeros((0, len(rules.root)), dtype=bool)
-
-    patches = [(ranker, "MOST_SWEPT_TERMS", 22 if route == "sweep" else -1)]
-    if route in ("unguided_tree", "tight_tree"):
-        patches += [(rounds, "first_guesses", no_guesses), (rounds, "further_guesses", no_guesses)]
-    if route == "tight_tree":
-        patches += [(_analysis, "Ranking", partial(Ranking, ceiling=ceiling))]
-    with ExitStack() as stack:
-        for module, name, value in patches:
-            stack.enter_context(patch.object(module, name, value))
-        yield
-
-
 def fit(case, route, ceiling=np.inf, **options):
+    """With whether it warned that the time ran out."""
     selector = AICSubsetSelector(compute_weights=False, **case.options | options)
-    with taking(route, ceiling), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+    with taking(route, ceiling), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         warnings.simplefilter("error", RuntimeWarning)
-        return selector.fit(case.X, case.question.y, case.question.weights)
+        selector.fit(case.X, case.question.y, case.question.weights)
+    return selector, any(w.category is ConvergenceWarning and "max_time" in str(w.message) for w in caught)
 
 
-def check(case, route, **options):
-    """Assert that the selector agrees with brute force. Returns whether there was a candidate."""
-    answer = solve(case.question)
+def check(case, route, answer=None, **options):
+    """Assert that the selector agrees with brute force. Returns it, or None without a candidate."""
+    answer = answer or solve(case.question)
     ceiling = answer.scores[answer.ranked].max(initial=-np.inf) + case.precision
     try:
-        selector = fit(case, route, ceiling, **options)
+        selector, timed_out = fit(case, route, ceiling, **options)
     except ValueError as error:
-        assert not answer.ranked, f"refused: {error}"
-        assert "always_include" in str(error) or "min_features" in str(error), error
-        return False
+        assert not answer.ranked or "max_time" in str(error) and "max_time" in options, f"refused: {error}"
+        assert any(cause in str(error) for cause in ("always_include", "min_features", "max_time")), error
+        return None
     assert answer.ranked, "found a model where there is no candidate"
-    assert selector.is_optimal_ and selector.optimality_gap_ == 0, "not proved"
     assert selector.term_names_.tolist() == case.names
     ranked = [subset_of(case, terms) for terms in selector.results_["terms"]]
-    assert ranked == answer.ranked, f"ranked {_difference(ranked, answer)}"
-    selected = subset_of(case, selector.best_terms_)
-    assert selected == answer.selected, f"selected {selected:b}, not {answer.selected:b}"
+    assert len(set(ranked)) == len(ranked), "ranked a model twice"
     assert selector.results_["k"].tolist() == answer.k[ranked].tolist(), "k differs"
-    scores = np.where(answer.is_exact, -np.inf, answer.scores)[ranked]
-    is_close = np.isclose(selector.results_["criterion"], scores, rtol=0, atol=case.precision)
-    assert is_close.all(), (
-        f"scored {selector.results_['criterion'][~is_close]}: {scores[~is_close]}"
-    )
-    return True
+    scores, own = np.where(answer.is_exact, -np.inf, answer.scores)[ranked], selector.results_["criterion"]
+    is_close = np.isclose(own, scores, rtol=0, atol=case.precision)
+    assert is_close.all(), f"scored {own[~is_close]}: {scores[~is_close]}"
+    excess = answer.scores[ranked[0]] - answer.scores.min()
+    assert excess <= selector.optimality_gap_ + case.precision, f"{excess} above the minimum"
+    if timed_out or "tol" in options:
+        assert selector.optimality_gap_ <= options.get("tol", np.inf) + 1e-9
+        assert selector.is_optimal_ == (selector.optimality_gap_ == 0 and not timed_out)
+    else:
+        assert selector.is_optimal_ and selector.optimality_gap_ == 0, "not proved"
+        _check_the_order(case, answer, ranked, subset_of(case, selector.best_terms_))
+    return selector
+
+
+def _check_the_order(case, answer, ranked, selected):
+    if case.question.family in NORMAL:
+        assert ranked == answer.ranked, f"ranked {_difference(ranked, answer)}"
+        assert selected == answer.selected, f"selected {selected:b}, not {answer.selected:b}"
+        return
+    # The oracle's scores are too rough to order ties, or to place one on the edge of a margin.
+    got, wanted, q = answer.scores[ranked], answer.scores[answer.ranked], case.question
+    if q.max_delta is not None:
+        got, wanted = (s[s < wanted[0] + q.max_delta - case.precision] for s in (got, wanted))
+    assert got.shape == wanted.shape and np.allclose(got, wanted, rtol=0, atol=2 * case.precision), f"ranked {_difference(ranked, answer)}"
+    deltas = answer.scores - answer.scores.min()
+    assert deltas[selected] <= q.parsimony_margin + case.precision, "selected a model outside the margin"
+    assert (answer.k[deltas < q.parsimony_margin - case.precision] >= answer.k[selected]).all(), "missed a simpler model"
 
 
 def subset_of(case, terms):
@@ -272,15 +370,26 @@ def _difference(ranked, answer):
     return f"{len(ranked)} models, not {len(answer.ranked)}"
 
 
+def check_seed(seed):
+    """One in six is stopped early, by `tol` or by a clock that ticks at every look."""
+    case, route, rng = make_case(seed, family=None), ROUTES[seed % len(ROUTES)], np.random.default_rng([seed, 1])
+    stop = rng.integers(12)
+    if stop == 0:
+        return check(case, route, tol=rng.choice([0.5, 5.0]))
+    if stop == 1:
+        with ticking_clock():
+            return check(case, route, max_time=10 ** rng.uniform(-2, 0))
+    return check(case, route)
+
+
 def main(count, first_seed=0):
     tally = Counter()
     for seed in range(first_seed, first_seed + count):
-        route = ROUTES[seed % len(ROUTES)]
         try:
-            tally["agreed" if check(make_case(seed), route) else "rightly refused"] += 1
+            tally["agreed" if check_seed(seed) else "rightly refused"] += 1
         except Exception as error:
             tally["DISAGREED"] += 1
-            print(f"seed {seed}, {route}: {error!r:.250}", flush=True)
+            print(f"seed {seed}, {make_case(seed, family=None).question.family}: {error!r:.250}", flush=True)
         if tally.total() % 1000 == 0 or tally.total() == count:
             print(f"{tally.total()} problems: {dict(tally)}", flush=True)
     return tally["DISAGREED"] > 0

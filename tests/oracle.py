@@ -8,9 +8,11 @@ from math import comb, log
 from typing import NamedTuple
 
 import numpy as np
+from likelihood_oracle import deviances
 
 NEGLIGIBLE = 1e-9  # a residual norm, as a share of the column's own
 EXACT = 1.1e-18  # a residual sum of squares, as a share of the total
+NORMAL = {"gaussian": np.asarray, "lognormal": np.log}
 
 
 @dataclass
@@ -19,6 +21,8 @@ class Question:
 
     blocks: list
     y: np.ndarray
+    family: str = "gaussian"
+    offset: np.ndarray | None = None
     weights: np.ndarray | None = None
     weight_type: str = "frequency"
     intercept: bool = True
@@ -45,20 +49,52 @@ class Answer(NamedTuple):
 def solve(question):
     q = question
     weights = np.ones(len(q.y)) if q.weights is None else np.asarray(q.weights, dtype=float)
-    blocks, y = _weighted_and_centred(q, weights)
+    if q.weight_type == "sampling":
+        weights = weights * weights.sum() / (weights @ weights)
+    offset, is_normal = np.zeros(len(q.y)) if q.offset is None else q.offset, q.family in NORMAL
+    target = NORMAL[q.family](q.y) - offset if is_normal else np.arange(len(q.y))
+    blocks, y = _weighted_and_centred(q, target, weights)
     blocks = [_own_columns(blocks, term, q.requires) for term in range(len(blocks))]
     rss, ranks = fit_every_subset(blocks, y)
-    is_exact = rss <= EXACT * (y @ y)
-    rss = np.maximum(rss, EXACT * (y @ y))
-
-    n = weights.sum() if q.weight_type == "frequency" else np.count_nonzero(weights)
-    deviance = n * (np.log(2 * np.pi * rss / n) + 1)
-    if q.weight_type == "precision":
-        deviance -= np.log(weights[weights > 0]).sum()
-    k = ranks + q.intercept + 1
+    repeats = 1.0 * (weights > 0) if q.weight_type == "precision" else weights
+    n = repeats @ q.y["event"] if q.family == "cox" else repeats.sum()
     is_candidate = _is_allowed(q) & _has_no_redundant_term(ranks) & (n > ranks + q.intercept)
+    is_candidate = _first_forms(is_candidate, ranks)
+    is_exact = is_normal & (rss <= EXACT * (y @ y))
+    if is_normal:
+        deviance = n * (np.log(2 * np.pi * np.maximum(rss, EXACT * (y @ y)) / n) + 1)
+        deviance += 2 * repeats @ np.log(q.y) if q.family == "lognormal" else 0.0
+        deviance -= np.log(weights[weights > 0]).sum() if q.weight_type == "precision" else 0.0
+        k = ranks + q.intercept + 1
+    else:
+        deviance, k = _maximise_each(q, blocks, weights, offset, is_candidate, ranks)
     scores = np.where(is_candidate, deviance + _penalty(q, k, n, ranks), np.inf)
     return Answer(*_choose(q, scores, k, tie=1e-8 + 1e-12 * n), scores, k, is_exact)
+
+
+def _maximise_each(q, blocks, weights, offset, is_candidate, ranks):
+    """On an orthonormal basis of each candidate's columns."""
+    rows, has_ones = weights > 0, q.intercept and q.family not in ("cox", "ordinal")
+    matrix, roots = np.hstack(blocks), np.sqrt(weights[rows] / weights.sum())
+    matrix = matrix / np.linalg.norm(matrix, axis=0).clip(1e-300)
+    holds = _holds(len(blocks)).repeat([block.shape[1] for block in blocks], axis=0).T
+    deviance, k = np.full(len(ranks), np.inf), ranks + has_ones
+    for rank in np.unique(ranks[is_candidate]):
+        subsets = np.flatnonzero(is_candidate & (ranks == rank))
+        bases = np.linalg.svd(matrix * holds[subsets, None], full_matrices=False)[0][:, :, :rank]
+        bases = np.pad(bases / roots[:, None], [(0, 0), (0, 0), (int(has_ones), 0)], constant_values=1)
+        data = q.y[rows], weights[rows], q.weight_type == "precision", offset[rows]
+        deviance[subsets], more = deviances(q.family, bases, *data)
+        k[subsets] += more
+    return deviance, k
+
+
+def _first_forms(is_candidate, ranks):
+    """Of the candidates that span the same terms, the one that holds the earliest."""
+    subsets, bits = np.flatnonzero(is_candidate), 1 << np.arange(len(ranks).bit_length() - 1)
+    subsets = subsets[np.lexsort((subsets & bits[::-1, None]) == 0)]
+    spans = bits @ (ranks[subsets | bits[:, None]] == ranks[subsets])
+    return np.isin(np.arange(len(ranks)), subsets[np.unique(spans, return_index=True)[1]])
 
 
 def fit_every_subset(blocks, y):
@@ -78,8 +114,8 @@ def fit_every_subset(blocks, y):
     return (left[:, 0] ** 2).sum(axis=1), ranks
 
 
-def _weighted_and_centred(q, weights):
-    matrix, weights = np.column_stack([*q.blocks, q.y])[weights > 0], weights[weights > 0]
+def _weighted_and_centred(q, target, weights):
+    matrix, weights = np.column_stack([*q.blocks, target])[weights > 0], weights[weights > 0]
     if q.intercept:
         varies = np.ptp(matrix, axis=0) > 1e-14 * np.abs(matrix[0])  # by more than rounding
         matrix = (matrix - weights @ matrix / weights.sum()) * varies

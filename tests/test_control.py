@@ -1,21 +1,21 @@
 """Time limits, Ctrl-C, `tol` and the progress bar."""
 
 import _thread
+import subprocess
+import sys
 import threading
 import time
-import warnings
-from itertools import count
-from types import SimpleNamespace
+from concurrent.futures import ThreadPoolExecutor
 
 import fuzz
 import numpy as np
 import oracle
 import pytest
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from support import ticking_clock
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from sk_aic import AICSubsetSelector, _control
-from sk_aic._search import nodes, rounds
+from sk_aic import AICSubsetSelector
 
 PATIENCE = 10.0  # seconds; far above what a stop takes, and far below what a proof would
 
@@ -25,18 +25,8 @@ def hopeless():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 150)).cumsum(axis=1)
     y = X[:, ::10].sum(axis=1) / 15 + rng.normal(size=400)
-    AICSubsetSelector(compute_weights=False).fit(X[:, :20], y)  # compiles
+    AICSubsetSelector(compute_weights=False).fit(X[:, :30], y)  # compiles
     return X, y
-
-
-@pytest.fixture
-def ticking_clock(monkeypatch):
-    """Each look at the clock takes a millisecond, and there is one after every node."""
-    ticks = count()
-    clock = SimpleNamespace(time=lambda: next(ticks) / 1000)
-    for module in (_control, rounds, nodes):
-        monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(nodes, "_WORK_PER_CALL", 1.0)
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
@@ -66,34 +56,26 @@ def test_ctrl_c_stops_the_search_and_its_threads(hopeless, n_jobs):
         selector.predict(X)
 
 
-@pytest.mark.parametrize("design", ["correlated", "groups", "duplicates", "one_hot", "wide"])
-def test_a_search_stopped_anywhere_has_a_valid_gap(ticking_clock, design):
-    n_stopped = n_missed = 0
-    for seed in range(40):
-        case = fuzz.make_case(seed, design, parsimony_margin=0.0, n_models=3)
-        answer = oracle.solve(case.question)
-        try:
-            with fuzz.taking("unguided_tree"), warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                selector = AICSubsetSelector(**case.options, compute_weights=False)
-                selector.set_params(max_time=0.02 + 0.002 * seed)
-                selector.fit(case.X, case.question.y, case.question.weights)
-        except ValueError as error:
-            assert "max_time" in str(error) or not answer.ranked
-            continue
-        excess = selector.criterion_value_ - answer.scores.min()
-        assert excess <= selector.optimality_gap_ + case.precision
-        has_warned = any(warning.category is ConvergenceWarning for warning in caught)
-        assert has_warned != selector.is_optimal_
-        if selector.is_optimal_:
-            assert [fuzz.subset_of(case, t) for t in selector.results_["terms"]] == answer.ranked
-        n_stopped, n_missed = n_stopped + has_warned, n_missed + (excess > 0.01)
-    assert n_stopped >= 5 and n_missed >= 2
-
-
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "negative_binomial", "cox"])
 @pytest.mark.parametrize("design", ["correlated", "groups", "one_hot"])
-def test_a_search_that_pauses_at_every_node_is_exact(ticking_clock, design):
-    assert sum(fuzz.check(fuzz.make_case(seed, design), "unguided_tree") for seed in range(10))
+def test_a_search_stopped_anywhere_has_a_valid_gap(design, family):
+    gaps = []
+    for seed in range(4):
+        case = fuzz.make_case(seed, design, 11 if family == "gaussian" else 6, family, n_models=3)
+        answer = oracle.solve(case.question)
+        for max_time in np.geomspace(0.01, 1, 12):
+            with ticking_clock():
+                if selector := fuzz.check(case, "unguided_tree", answer, max_time=max_time):
+                    gaps.append(selector.optimality_gap_)
+    assert 3 <= np.count_nonzero(gaps) < len(gaps)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("design", ["correlated", "groups", "one_hot"])
+def test_a_search_that_pauses_at_every_node_is_exact(design, family):
+    cases = [fuzz.make_case(seed, design, family=family) for seed in range(6)]
+    with ticking_clock():
+        assert any([fuzz.check(case, "unguided_tree", max_time=None) for case in cases])
 
 
 @pytest.mark.parametrize("tol", [0.5, 5.0])
@@ -102,12 +84,8 @@ def test_tol_bounds_the_gap(tol):
     for seed in range(60):
         case = fuzz.make_case(seed, "correlated", parsimony_margin=0.0, n_models=1 + seed % 2)
         answer = oracle.solve(case.question)
-        if answer.ranked:
-            selector = fuzz.fit(case, "unguided_tree", tol=tol)
-            excess = selector.criterion_value_ - answer.scores.min()
-            assert excess - case.precision <= selector.optimality_gap_ <= tol
-            assert selector.is_optimal_ == (selector.optimality_gap_ == 0)
-            n_missed += excess > 0.01
+        if selector := fuzz.check(case, "unguided_tree", answer, tol=tol):
+            n_missed += selector.criterion_value_ > answer.scores.min() + 0.01
     assert n_missed > 0
 
 
@@ -131,13 +109,33 @@ def test_there_is_no_bar_by_default(hopeless, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def test_overlapping_fits_restore_the_blas_threads():
-    with threadpool_limits(2, user_api="blas"):
-        before = threadpool_info()
-        first, second = _control.one_blas_thread(), _control.one_blas_thread()
-        first.__enter__()
-        second.__enter__()
-        first.__exit__(None, None, None)
-        assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {1}
-        second.__exit__(None, None, None)
-        assert threadpool_info() == before
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_overlapping_fits_in_threads_restore_the_blas_threads(hopeless):
+    X, y = hopeless
+    with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(3) as pool:
+        before = blas_threads()
+        list(pool.map(lambda width: AICSubsetSelector().fit(X[:, :width], y), range(10, 30)))
+        assert blas_threads() == before
+
+
+LIMIT_AFTER_A_FIT = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from threadpoolctl import threadpool_info, threadpool_limits
+from sk_aic import AICSubsetSelector
+
+def limited():
+    with threadpool_limits(3, user_api="blas"):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+X = np.random.default_rng(0).normal(size=(30, 4))
+AICSubsetSelector().fit(X[:, 1:], X[:, 0])
+assert ThreadPoolExecutor(1).submit(limited).result() == {3}
+"""
+
+
+def test_the_callers_own_limit_in_another_thread_works_after_a_fit():
+    subprocess.run([sys.executable, "-c", LIMIT_AFTER_A_FIT], check=True)

@@ -16,7 +16,7 @@ from sk_aic import AICSubsetSelector
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *[("criterion", value) for value in ("AIC", -1, np.nan, None, True, ["aic"], "qaic")],
+        *[("criterion", value) for value in ("akaike", -1, np.nan, None, True, ["aic"], "qaic")],
         *[("family", value) for value in ("normal", [], 3, ["poisson", "gaussian"])],
         ("family", ["binomial", "poisson"]),
         *[("estimator", value) for value in ("ols", SVC(), KNeighborsRegressor())],

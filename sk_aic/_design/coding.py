@@ -1,28 +1,49 @@
-"""Input columns to numbers. A coding is a plain dict, stored at `fit` and replayed at `predict`."""
+"""Input columns to numbers. A coding is plain data, stored at `fit` and replayed at `predict`."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from sk_aic._design.table import Labels, Table, precision_of
+from sk_aic._design.table import Labels, Table
 from sk_aic._limits import MAX_LEVELS, check_width
-from sk_aic._linalg.reduction import EPSILON, Rows
-from sk_aic._types import Floats, Ints
+from sk_aic._linalg.reduction import Rows, precision_of
+from sk_aic._linalg.tolerances import EPSILON
+from sk_aic._types import Flags, Floats, Ints
+from sk_aic._words import listing
 
 _MOST_NUMERIC_LEVELS = 12  # a text column with more values than this, all numbers, is suspect
 
+Unseen = dict[str, list[Any]]  # by column or factor, the levels that `fit` did not see
+
+
+class StoredFormula(TypedDict):
+    """None of formulaic's objects, which a pickle would depend on."""
+
+    text: str  # with an alias for each column
+    names: list[str]  # of the columns of X
+    transforms: dict[str, Any]  # what `fit` learned, such as a spline's knots
+    categories: dict[str, list[Any]]  # by factor
+    shares: dict[str, Floats]  # of the training rows, that each of those has
+    booleans: list[int]
+
+
+class Coding(TypedDict):
+    levels: dict[int, list[Any]]  # by column of X, the reference first
+    shares: dict[int, Floats]  # of the training rows, that each of those has
+    first_level: int  # that has a column; without an intercept there is no reference
+    formula: StoredFormula | None
+
 
 class Design(NamedTuple):
-    """The columns of the largest model, and the terms that they make up."""
+    """The columns of the largest model."""
 
     rows: Rows
     column_names: list[str]
-    term_names: list[str]
     term_columns: list[list[int]]
-    term_inputs: list[list[int]]  # the columns of X that each term reads
-    needs: list[tuple[int, int]]  # (interaction, lower-order term)
-    coding: dict[str, Any]
+    is_numeric: Flags  # per column, whether it comes from numbers alone
+    coding: Coding
+    empty_cells: Sequence[tuple[int, str]] = ()  # of interactions: a term, and the levels
 
 
 def learn_levels(table: Table, inputs: Sequence[int]) -> dict[int, list[Any]]:
@@ -33,105 +54,99 @@ def learn_levels(table: Table, inputs: Sequence[int]) -> dict[int, list[Any]]:
     for j in inputs:
         column = table.column(j)
         if isinstance(column, Labels):
-            if _has_gaps(column):
-                raise missing_values([table.names[i] for i in inputs if _has_gaps(table.column(i))])
+            if table.gaps(j).any():
+                raise missing_values([table.names[i] for i in inputs if table.gaps(i).any()])
             _check_labels(column, table.names[j], table.n_rows)
             levels[j] = column.values
     return levels
 
 
-def code_columns(table: Table, intercept: bool) -> Design:
-    """One term for each column of X."""
+def level_shares(codes: Ints, count: int, weights: Floats) -> Floats:
+    totals = np.bincount(codes, weights, count)
+    return totals / totals.sum()
+
+
+def code_columns(table: Table, term_inputs: list[list[int]], blank: Collection[int], intercept: bool, weights: Floats) -> Design:
+    """Every column of X keeps its place. Those in `blank` become one column of zeros."""
     inputs = range(table.n_columns)
-    levels = learn_levels(table, inputs)
-    # Without an intercept there is no reference level to measure from.
-    coding = {"levels": levels, "first_level": int(intercept), "formula": None}
-    term_inputs = [[j] for j in inputs]
-    names, term_columns = table.names, term_inputs
+    levels = learn_levels(table, [j for j in inputs if j not in blank])
+    shares = {j: level_shares(table.column(j).codes, len(own), weights) for j, own in levels.items()}
+    coding = Coding(levels=levels, shares=shares, first_level=int(intercept), formula=None)
+    names, term_columns, is_numeric = table.names, term_inputs, np.ones(table.n_columns, dtype=bool)
     if levels:
-        names, term_columns = [], []
-        for j, name in enumerate(table.names):
-            own = [f"{name}[{level}]" for level in levels[j][intercept:]] if j in levels else [name]
-            term_columns.append(list(range(len(names), len(names) + len(own))))
-            names += own
-        check_width(len(names))
-    rows = coded_rows(table, coding, inputs)
-    return Design(rows, names, table.names, term_columns, term_inputs, [], coding)
+        by_input = [[f"{name}[{level}]" for level in levels[j][intercept:]] if j in levels else [name] for j, name in enumerate(names)]
+        starts = np.cumsum([0, *map(len, by_input)]).tolist()
+        check_width(starts[-1])
+        names = [name for own in by_input for name in own]
+        term_columns = [[c for j in own for c in range(starts[j], starts[j + 1])] for own in term_inputs]
+        is_numeric = np.repeat([j not in levels for j in inputs], np.diff(starts))
+    return Design(coded_rows(table, coding, inputs, {}, blank), names, term_columns, is_numeric, coding)
 
 
-def coded_rows(table: Table, coding: dict[str, Any], inputs: Sequence[int]) -> Rows:
-    """The design columns that come from the given columns of X."""
+def coded_rows(table: Table, coding: Coding, inputs: Sequence[int], unseen: Unseen, blank: Collection[int] = ()) -> Rows:
+    """The design columns that come from the given columns of X. Notes new levels in `unseen`."""
     levels, first = coding["levels"], coding["first_level"]
     if table.matrix is not None and levels.keys().isdisjoint(inputs):
-        return table.numeric_rows(inputs)
-    parts: list[tuple[Any, Ints | None]] = []  # a column, and the levels to make indicators of
+        return _blanked(table.numeric_rows(inputs), list(blank))
+    parts: list[tuple[Any, Ints | None, Floats | None]] = []  # a column, its levels, their shares
     epsilon = []
     for j in inputs:
         if j in levels:
-            parts.append((level_codes(table, j, levels[j]), np.arange(first, len(levels[j]))))
+            codes = level_codes(table.labels_of(j), table.names[j], levels[j], unseen)
+            shares = coding["shares"].get(j) if table.names[j] in unseen else None
+            parts.append((codes, np.arange(first, len(levels[j]), dtype=codes.dtype), shares))
             epsilon += [EPSILON] * (len(levels[j]) - first)
         else:
-            parts.append((numbers(table, j), None))
+            parts.append((np.broadcast_to(0.0, table.n_rows) if j in blank else numbers(table, j), None, None))
             epsilon.append(precision_of(parts[-1][0].dtype))
 
     def read(span: slice) -> Floats:
         block, start = np.empty((len(epsilon), len(range(table.n_rows)[span]))), 0
-        for values, wanted in parts:
+        for values, wanted, shares in parts:
             stop = start + (1 if wanted is None else len(wanted))
             block[start:stop] = values[span] if wanted is None else values[span] == wanted[:, None]
+            if shares is not None:
+                block[start:stop, values[span] < 0] = shares[first:, None]
             start = stop
         return block.T
 
     return Rows(table.n_rows, read, np.array(epsilon))
 
 
+def _blanked(rows: Rows, columns: list[int]) -> Rows:
+    is_blank = np.isin(np.arange(len(rows.epsilon)), columns) if columns else None
+    return rows if is_blank is None else rows._replace(read=lambda span: np.where(is_blank, 0, rows.read(span)))
+
+
 def numbers(table: Table, j: int) -> Any:
     column = table.column(j)
-    if isinstance(column, Labels):
-        raise ValueError(
-            f"Column {table.names[j]!r} must hold numbers, but holds text or categories."
-        )
-    return column
+    if not isinstance(column, Labels):
+        return column
+    if not column.values:  # a column of None alone has no type to go by
+        raise missing_values([table.names[j]])
+    raise ValueError(
+        f"Column {table.names[j]!r} must hold numbers, but holds text or categories, such as "
+        f"{column.values[-1]!r}. Convert it with pd.to_numeric."
+    )
 
 
-def level_codes(table: Table, j: int, levels: list[Any]) -> Ints:
-    """Each row's position in `levels`."""
-    column, name = table.column(j), table.names[j]
-    if not isinstance(column, Labels):  # numbers, where `fit` saw numeric categories
-        values, codes = np.unique(column, return_inverse=True)
-        column = Labels(np.where(np.isnan(column), -1, codes), values.tolist(), True)
-    if _has_gaps(column):
+def level_codes(column: Labels, name: str, levels: list[Any], unseen: Unseen) -> Ints:
+    """Each row's position in `levels`, or −1 for one that is not there."""
+    if (column.codes < 0).any():
         raise missing_values([name])
     if column.values == levels:
         return column.codes
     positions = {level: position for position, level in enumerate(levels)}
-    for value in column.values:
-        if value not in positions:
-            raise unseen_level(name, value)
-    return np.array([positions[value] for value in column.values])[column.codes]
+    if new := [value for value in column.values if value not in positions]:
+        unseen[name] = new
+    return np.array([positions.get(value, -1) for value in column.values])[column.codes]
 
 
 def missing_values(names: Sequence[str]) -> ValueError:
     return ValueError(
-        f"X contains NaN, a missing value or infinity in {listing(names)}. Impute them or drop "
-        "those rows first: AIC can compare only models that were fitted to the same rows."
+        f"X contains NaN, None or another missing value or infinity in {listing(names)}. Impute "
+        'them, or drop those rows: at fit, missing="drop" does that for every candidate alike.'
     )
-
-
-def unseen_level(name: str, level: Any) -> ValueError:
-    return ValueError(
-        f"Column {name!r} has the level {level!r}, which was not seen in fit, so no coefficient "
-        "exists for it. Map it to a known level, or leave those rows out."
-    )
-
-
-def listing(names: Sequence[Any], most: int = 10) -> str:
-    shown = ", ".join(repr(name) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
-
-
-def _has_gaps(column: Any) -> bool:
-    return not (column.codes >= 0 if isinstance(column, Labels) else np.isfinite(column)).all()
 
 
 def _check_labels(column: Labels, name: str, n_rows: int) -> None:

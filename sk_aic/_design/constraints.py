@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sk_aic._design.coding import Design, listing
-from sk_aic._design.terms import as_list, find
+from sk_aic._design.terms import Terms, as_list, find
+from sk_aic._options import Options
 from sk_aic._subsets.rules import (
     DROPPED,
     KEPT,
@@ -18,51 +18,52 @@ from sk_aic._subsets.rules import (
     propagate,
 )
 from sk_aic._types import Flags
+from sk_aic._words import listing
 
 
 class TermFinder:
     """A term goes by its name, by the name of a column in it, or by an index."""
 
-    def __init__(self, design: Design, input_names: list[str], by_column: bool) -> None:
+    def __init__(self, terms: Terms, input_names: list[str], by_column: bool) -> None:
         """With `by_column`, an index counts the columns of X; otherwise it counts terms."""
-        self.design, self.input_names, self.by_column = design, input_names, by_column
+        self.terms, self.input_names, self.by_column = terms, input_names, by_column
 
     def one(self, reference: Any, parameter: str) -> int:
-        design, is_name = self.design, isinstance(reference, str)
-        if design.coding["formula"] is not None and is_name:
-            for term, name in enumerate(design.term_names):  # b:a is a:b
-                if _factors(name) == _factors(reference):
-                    return term
-        elif (is_name and reference not in design.term_names and reference in self.input_names) or (
+        terms, is_name = self.terms, isinstance(reference, str)
+        if is_name and reference not in terms.names and terms.spelled is not None:
+            if (term := terms.spelled(reference)) is not None:
+                return term
+        elif (is_name and reference not in terms.names and reference in self.input_names) or (
             self.by_column and not is_name
         ):
             column = find(reference, self.input_names, parameter)
-            for term, inputs in enumerate(design.term_inputs):
+            for term, inputs in enumerate(terms.inputs):
                 if column in inputs:
                     return term
-            raise ValueError(f"{parameter} names the offset {reference!r}, which is not a term.")
-        return find(reference, design.term_names, parameter, "term")
+            raise ValueError(
+                f"{parameter} names the offset or grouping {reference!r}, which is not a term."
+            )
+        return find(reference, terms.names, parameter, "term")
 
     def many(self, references: Any, parameter: str) -> list[int]:
         return sorted({self.one(reference, parameter) for reference in as_list(references)})
 
 
-def build_rules(selector: Any, finder: TermFinder, forced: Flags) -> Rules:
-    design = finder.design
+def build_rules(options: Options, finder: TermFinder, forced: Flags) -> Rules:
     root = np.where(forced, np.int8(KEPT), np.int8(OPEN))
-    needs = design.needs + [
+    needs = finder.terms.needs + [
         (finder.one(term, "requires"), needed)
-        for term, others in (selector.requires or {}).items()
+        for term, others in (options.requires or {}).items()
         for needed in finder.many(others, "requires")
     ]
-    capped = [(finder.many(terms, "exclusive"), 1) for terms in _as_sets(selector.exclusive)]
-    most = len(root) if selector.max_features is None else min(selector.max_features, len(root))
-    if selector.min_features > len(root):
+    capped = [(finder.many(terms, "exclusive"), 1) for terms in _as_sets(options.exclusive)]
+    most = len(root) if options.max_features is None else min(options.max_features, len(root))
+    if options.min_features > len(root):
         raise ValueError(
-            f"min_features={selector.min_features}, but there are only {len(root)} terms."
+            f"min_features={options.min_features}, but there are only {len(root)} terms."
         )
     rules = make_rules(
-        root, selector.min_features, most, [n for n in needs if n[0] != n[1]], capped
+        root, options.min_features, most, [n for n in needs if n[0] != n[1]], capped
     )
     return settled(rules, "always_include, requires, exclusive, min_features and max_features")
 
@@ -88,13 +89,13 @@ def settled(rules: Rules, culprits: str) -> Rules:
     return rules._replace(root=root)
 
 
-def list_candidates(selector: Any, finder: TermFinder, rules: Rules, forced: Flags) -> Flags | None:
+def list_candidates(options: Options, finder: TermFinder, rules: Rules, forced: Flags) -> Flags | None:
     """The hand-picked subsets, each with the terms of `always_include`."""
-    if selector.candidates is None:
+    if options.candidates is None:
         return None
-    if isinstance(selector.candidates, (str, Mapping)) or not np.iterable(selector.candidates):
-        raise ValueError(f"candidates must be a list of subsets, not {selector.candidates!r}.")
-    subsets = list(selector.candidates)
+    if isinstance(options.candidates, (str, Mapping)) or not np.iterable(options.candidates):
+        raise ValueError(f"candidates must be a list of subsets, not {options.candidates!r}.")
+    subsets = list(options.candidates)
     members = np.tile(forced, (len(subsets), 1))
     for row, subset in zip(members, subsets, strict=True):
         row[finder.many(subset, "candidates")] = True
@@ -113,7 +114,3 @@ def _as_sets(exclusive: Iterable[Any] | None) -> list[Any]:
     sets = as_list(exclusive)
     is_flat = sets and all(isinstance(item, str) or not np.iterable(item) for item in sets)
     return [sets] if is_flat else sets
-
-
-def _factors(name: str) -> list[str]:
-    return sorted(name.replace(" ", "").replace("`", "").split(":"))

@@ -2,7 +2,8 @@
 
 import datetime
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from copy import copy
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -11,8 +12,11 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sk_aic._limits import check_width
-from sk_aic._linalg.reduction import EPSILON, Rows
-from sk_aic._types import Floats, Ints
+from sk_aic._linalg.reduction import Rows, precision_of
+from sk_aic._types import Flags, Floats, Ints
+from sk_aic._words import listing
+
+DATES = (nw.Datetime, nw.Date, nw.Duration)
 
 _SMALL_CELLS = 2**20  # up to this size, X is quickest converted to an array in one go
 _DOUBLE_DTYPES = {"float64", "bool", "uint8", "int8", "int16", "int32", "int64"}
@@ -32,6 +36,7 @@ class Table:
     def __init__(self, X: Any) -> None:
         self.frame: Any = nw.from_native(X, eager_only=True) if is_frame(X) else None
         self.matrix: Any = None
+        self.labels: list[Any] | None = None  # of a frame's columns
         if self.frame is None:
             self.matrix = X = _as_numeric(as_matrix(X))
             self.n_rows, self.n_columns = self.matrix.shape
@@ -46,8 +51,43 @@ class Table:
         self._columns: dict[int, Floats | Labels] = {}
 
     def only(self, rows: Ints) -> "Table":
-        self.rows, self.n_rows, self._columns = rows, len(rows), {}
-        return self
+        """Some of the rows that it has now."""
+        part = copy(self)
+        part.rows = rows if self.rows is None else self.rows[rows]
+        part.n_rows, part._columns = len(rows), {}
+        return part
+
+    def replacing(self, columns: dict[int, Any]) -> "Table":
+        """A table that has only these columns."""
+        changed = copy(self)
+        changed._columns, changed.frame, changed.matrix = dict(columns), None, None
+        return changed
+
+    def series(self, j: int) -> Any:
+        """A column of a frame, as narwhals holds it."""
+        return self.frame[:, j] if self.rows is None else self.frame[:, j][self.rows]
+
+    def has_type(self, j: int, *kinds: Any) -> bool:
+        return self.frame is not None and self.frame[:, j].dtype in kinds
+
+    def gaps(self, j: int) -> Flags:
+        """The rows in which a column has no value."""
+        if self.has_type(j, *DATES):
+            return np.asarray(self.series(j).is_null().to_numpy())
+        column = self.column(j)
+        return np.asarray(column.codes < 0 if isinstance(column, Labels) else np.isnan(column))
+
+    def labels_of(self, j: int) -> Labels:
+        """A column of any type, taken as categories."""
+        if self.has_type(j, *DATES):
+            return _as_labels(self.series(j).cast(nw.String), None, True)
+        # The matrix of a frame holds floats, which would merge long identifiers.
+        column = self.column(j) if self.frame is None or self.matrix is None else self._frame_column(j)
+        if isinstance(column, Labels):
+            return column
+        is_known, codes = ~np.isnan(column), np.full(len(column), -1)
+        values, codes[is_known] = np.unique(column[is_known], return_inverse=True)
+        return Labels(codes, values.tolist(), True)
 
     def column(self, j: int) -> Any:
         """A numeric array with NaN where a value is missing, or `Labels`."""
@@ -84,7 +124,8 @@ class Table:
         if self.n_rows == 0 or self.n_columns == 0:
             raise ValueError(f"X is empty: it has the shape {self.frame.shape}.")
         check_width(self.n_columns)
-        self.names = list(names if _are_text(names) else _default_names(self.n_columns))
+        self.labels = _plain_labels(names)
+        self.names = list(self.labels if are_text(names) else _default_names(self.n_columns))
         dtypes = list(getattr(X, "dtypes", [None] * self.n_columns))
         self._is_plain = [isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes]
         if self.n_rows * self.n_columns <= _SMALL_CELLS:
@@ -94,22 +135,11 @@ class Table:
         if self._is_plain[j]:  # narwhals takes ten times as long to get here
             values = self.checked.iloc[:, j].to_numpy()
             return values if self.rows is None else values[self.rows]
-        series = self.frame[:, j]
-        return _read_series(series if self.rows is None else series[self.rows], self.names[j])
+        return _read_series(self.series(j), self.names[j])
 
 
 def is_frame(X: Any) -> bool:
     return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
-
-
-def has_names(X: Any) -> bool:
-    """As scikit-learn sees it: only a frame whose column labels are all text has names."""
-    return is_frame(X) and _are_text(nw.from_native(X).columns)
-
-
-@cache
-def precision_of(dtype: np.dtype) -> float:
-    return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
 
 
 def is_missing(value: Any) -> bool:
@@ -122,8 +152,43 @@ def select_columns(X: Any, columns: Ints) -> Any:
     if nw.dependencies.is_pandas_dataframe(X):  # narwhals would lose the rows with the last column
         return X.iloc[:, columns]
     if is_frame(X):
-        return nw.from_native(X, eager_only=True)[:, columns.tolist()].to_native()
+        frame = nw.from_native(X, eager_only=True)  # selecting no column would leave no row
+        return frame.drop(np.delete(np.array(frame.columns, dtype=object), columns).tolist()).to_native()
     return X[:, columns]
+
+
+def as_pandas(frame: Any) -> Any:
+    """Column by column, which keeps each type and needs no pyarrow."""
+    if not is_frame(frame) or nw.dependencies.is_pandas_dataframe(frame):
+        return frame  # scikit-learn converts an array itself
+    import pandas as pd
+
+    frame, columns = nw.from_native(frame, eager_only=True), {}
+    for series in frame.iter_columns():
+        columns[series.name] = series.to_numpy()
+        if series.dtype in (nw.Enum, nw.Categorical):
+            order, is_ordered = declared_order(series)
+            columns[series.name] = pd.Categorical(series.to_list(), order, is_ordered)
+    return pd.DataFrame(columns, index=range(len(frame)))
+
+
+def column_labels(X: Any) -> list[Any] | None:
+    return _plain_labels(nw.from_native(X).columns) if is_frame(X) else None
+
+
+def _plain_labels(labels: list[Any]) -> list[Any]:
+    return [label if isinstance(label, int) else str(label) for label in labels]
+
+
+def check_labels(labels: list[Any] | None, fitted: list[Any] | None) -> None:
+    """scikit-learn compares only some kinds of column label."""
+    if fitted is None or labels is None or labels == fitted:
+        return
+    if set(labels) & set(fitted) or are_text(fitted) and are_text(labels):
+        raise ValueError(
+            f"The feature names should match those that were passed during fit, in the same order: "
+            f"{listing(fitted)}. X has {listing(labels)}."
+        )
 
 
 def as_matrix(X: Any) -> Any:
@@ -140,7 +205,7 @@ def as_matrix(X: Any) -> Any:
     return np.array(X, dtype=object) if matrix.dtype.kind in "US" else matrix
 
 
-def _are_text(names: list[Any]) -> bool:
+def are_text(names: list[Any]) -> bool:
     return all(isinstance(name, str) for name in names)
 
 
@@ -169,7 +234,7 @@ def _as_numeric(X: Any) -> Any:
 
 def _as_numbers(values: np.ndarray, name: str) -> Floats:
     if values.dtype.kind in "mM":
-        raise _date_error(name)
+        raise date_error(name)
     if set(map(type, values)) <= {float, int, bool}:
         return values.astype(float)
     cleaned = [np.nan if is_missing(value) else value for value in values.tolist()]
@@ -180,7 +245,7 @@ def _as_numbers(values: np.ndarray, name: str) -> Floats:
                 "Pass a data frame, in which a text column becomes one term."
             )
         if isinstance(value, (datetime.date, datetime.time, datetime.timedelta)):
-            raise _date_error(name)
+            raise date_error(name)
     try:
         return np.array([float(value) for value in cleaned])
     except TypeError as error:
@@ -190,13 +255,9 @@ def _as_numbers(values: np.ndarray, name: str) -> Floats:
 def _read_series(series: Any, name: str) -> Floats | Labels:
     dtype = series.dtype
     if dtype.is_temporal():
-        raise _date_error(name)
-    if dtype == nw.Enum:
-        return _as_labels(series, list(dtype.categories), True)
-    if dtype == nw.Categorical:
-        is_ordered = series.implementation.is_pandas_like()  # polars keeps no order of its own
-        order = series.cat.get_categories().to_list() if is_ordered else None
-        return _as_labels(series, order, True)
+        raise date_error(name)
+    if dtype in (nw.Enum, nw.Categorical):
+        return _as_labels(series, declared_order(series)[0], True)
     if dtype == nw.String:
         return _as_labels(series, None, False)
     values = series.to_numpy()
@@ -207,6 +268,19 @@ def _read_series(series: Any, name: str) -> Floats | Labels:
     if any(issubclass(kind, str) for kind in set(map(type, values))):
         return _as_labels(series, None, False)
     return _as_numbers(values, name)
+
+
+def declared_order(series: Any) -> tuple[list[Any] | None, bool]:
+    """A categorical's own order, if it keeps one, and whether that is declared to be a ranking."""
+    native = series.to_native()
+    if series.dtype == nw.Enum:
+        return list(series.dtype.categories), True
+    if series.implementation.is_polars():
+        return None, False
+    if hasattr(getattr(native, "dtype", None), "categories"):
+        return native.dtype.categories.tolist(), bool(native.dtype.ordered)
+    arrow = native if series.implementation.is_pyarrow() else native.array.__arrow_array__()
+    return arrow.combine_chunks().dictionary.to_pylist(), arrow.type.ordered
 
 
 def _as_labels(series: Any, order: list[Any] | None, is_declared: bool) -> Labels:
@@ -224,6 +298,10 @@ def _factorise(series: Any) -> tuple[Ints, list[Any]]:
     if series.implementation.is_pandas_like():
         codes, distinct = series.to_native().factorize()
         return codes, distinct.tolist()
+    if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
+        arrow = series.to_native()
+        arrow = arrow.cast(arrow.type.value_type).combine_chunks().dictionary_encode()
+        return arrow.indices.fill_null(-1).to_numpy(), arrow.dictionary.to_pylist()
     text = series.cast(nw.String)
     distinct = text.drop_nulls().unique().to_list()
     if not distinct:
@@ -232,7 +310,7 @@ def _factorise(series: Any) -> tuple[Ints, list[Any]]:
     return codes.fill_null(-1).to_numpy(), distinct
 
 
-def _date_error(name: str) -> ValueError:
+def date_error(name: str) -> ValueError:
     return ValueError(
         f"Column {name!r} holds dates or times. Convert it to a number, such as days since a "
         "start, or to a category, such as the month, or leave it out."

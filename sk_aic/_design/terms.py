@@ -1,47 +1,37 @@
-"""The design's terms, after `offset`, `groups` and `formula` have had their say."""
+"""The terms, which `groups` or a formula make of the columns of X before any row is read."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_aic._design.coding import Design, code_columns, listing, missing_values, numbers
-from sk_aic._design.table import Table, is_missing
-from sk_aic._types import Floats
+from sk_aic._design.table import is_missing
+from sk_aic._words import listing
 
 
-def build_design(
-    table: Table, groups: Any, formula: str | None, offset: int | None, intercept: bool
-) -> Design:
-    if formula is not None:
-        from sk_aic._design.formula import code_formula
+class Terms(NamedTuple):
+    names: list[str]
+    inputs: list[list[int]]  # the columns of X that each one reads
+    needs: list[tuple[int, int]]  # (interaction, lower-order term)
+    spelled: Callable[[str], int | None] | None = None  # finds a formula's term however it is written
 
-        return code_formula(table, formula, intercept, offset)
-    design = code_columns(table, intercept)
-    if groups is None and offset is None:
-        return design
+
+def group_columns(names: list[str], groups: Any, reserved: Collection[int]) -> Terms:
+    """`reserved` columns are in no term."""
+    if groups is None and not reserved:
+        return Terms(names, [[j] for j in range(len(names))], [])
     members: dict[Any, list[int]] = {}
-    for j, label in enumerate(_group_labels(groups, table.names)):
-        if j != offset:
+    for j, label in enumerate(_group_labels(groups, names)):
+        if j not in reserved:
             members.setdefault((j,) if is_missing(label) else str(label), []).append(j)
-    names = [table.names[key[0]] if isinstance(key, tuple) else key for key in members]
-    if clashes := [name for name, count in Counter(names).items() if count > 1]:
+    own = [names[key[0]] if isinstance(key, tuple) else key for key in members]
+    if clashes := [name for name, count in Counter(own).items() if count > 1]:
         raise ValueError(
             f"groups uses {listing(clashes)} for a group, but a column outside it has that name."
         )
-    columns = [[c for j in inputs for c in design.term_columns[j]] for inputs in members.values()]
-    return design._replace(term_names=names, term_columns=columns, term_inputs=[*members.values()])
-
-
-def read_offset(table: Table, offset: int | None) -> Floats | None:
-    if offset is None:
-        return None
-    values = np.asarray(numbers(table, offset), dtype=float)
-    if not np.isfinite(values).all():
-        raise missing_values([table.names[offset]])
-    return values
+    return Terms(own, list(members.values()), [])
 
 
 def find(reference: Any, names: Sequence[str], parameter: str, kind: str = "column") -> int:

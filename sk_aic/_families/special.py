@@ -20,7 +20,7 @@ def stirling_remainder(z: Floats) -> tuple[Floats, Floats, Floats]:
     log_z = np.log(z)
     value[small] = gammaln(z) - (z - 0.5) * log_z + z - 0.5 * np.log(2 * np.pi)
     slope[small] = digamma(z) - log_z + 0.5 / z
-    bend[small] = _trigamma(z) - 1 / z - 0.5 / z**2
+    bend[small] = trigamma(z) - 1 / z - 0.5 / z**2
     return value, slope, bend
 
 
@@ -40,7 +40,7 @@ def log_poisson_peak(y: Floats) -> Floats:
     return -0.5 * np.log(2 * np.pi * y) - stirling_remainder(y)[0]
 
 
-def _trigamma(z: Floats) -> Floats:
+def trigamma(z: Floats) -> Floats:
     """To seven digits, which is enough for Newton's steps, and far quicker than SciPy's."""
     u = 1 / (z + 4)
     series = u * (1 + u * (0.5 + u * (1 / 6 - u * u * (1 / 30 - u * u / 42))))

@@ -7,23 +7,24 @@ one; after that they are visited in turn, so memory does not grow with the numbe
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sk_aic._control import Control
+from sk_aic._control import Clock
 from sk_aic._fitters.least_squares import LeastSquares
-from sk_aic._linalg.reduction import gram_is_accurate
+from sk_aic._linalg.tolerances import SMALLEST_TOLERANCE, TINY, WELL_CONDITIONED, gram_is_accurate
 from sk_aic._subsets.ranking import Models, Ranking, concatenate, nth_lowest
-from sk_aic._subsets.rules import KEPT, OPEN, Rules, has_links, links_hold
+from sk_aic._subsets.rules import KEPT, OPEN, has_links, links_hold
+from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats, Ints
 
 _BATCH_CELLS = 2**16
 _MOST_JOINED = 13  # terms that vary within a batch
-_LONG_SWEEP = 16  # free terms
+_MANY_TERMS = 16  # past this many free ones, speed is worth the last digits of the errors
+_COLLINEAR = 1e4  # a variance inflation factor
 
 
-class Step(NamedTuple):
+class Projection(NamedTuple):
     """What projecting out one column leaves behind."""
 
     loadings: Floats  # of the later columns and y on it
@@ -38,14 +39,14 @@ class GramBatch(NamedTuple):
     def drop(self, width: int) -> "GramBatch":
         return GramBatch(self.matrix[width:, width:])
 
-    def keep(self, tolerance: float) -> tuple["GramBatch", Step]:
+    def keep(self, tolerance: float) -> tuple["GramBatch", Projection]:
         """Project out the first column."""
         whole = self.matrix
         row, inverse = whole[0, 1:], np.reciprocal(whole[0, 0])
         loadings = row * inverse
         matrix = row[:, None] * loadings
         np.subtract(whole[1:, 1:], matrix, matrix)
-        return GramBatch(matrix), Step(loadings, inverse)
+        return GramBatch(matrix), Projection(loadings, inverse)
 
     def joined(self, other: "GramBatch") -> "GramBatch":
         return GramBatch(np.concatenate((self.matrix, other.matrix), 2))
@@ -66,17 +67,17 @@ class ResidualBatch(NamedTuple):
     matrix: Floats  # columns × rows × models
     noise: Floats  # the largest tolerance among the kept columns
     n_independent: Ints  # of the kept columns
-    form: Floats  # the scorer's `intercept_form`, rewritten in the undecided columns and y
+    form: Floats  # the fitter's `intercept_form`, rewritten in the undecided columns and y
     leverage: Floats  # what the kept columns add to the intercept's variance, over σ²
 
     def drop(self, width: int) -> "ResidualBatch":
         return self._replace(matrix=self.matrix[width:], form=self.form[width:])
 
-    def keep(self, tolerance: float) -> tuple["ResidualBatch", Step]:
+    def keep(self, tolerance: float) -> tuple["ResidualBatch", Projection]:
         products = np.einsum("rb,crb->cb", self.matrix[0], self.matrix)
         noise = np.maximum(self.noise, tolerance)
         independent = products[0] > noise**2
-        inverse = independent / np.maximum(products[0], 1e-100)
+        inverse = independent / np.maximum(products[0], TINY)
         loadings = products[1:] * inverse
         matrix = loadings[:, None] * self.matrix[0]
         np.subtract(self.matrix[1:], matrix, out=matrix)
@@ -84,7 +85,7 @@ class ResidualBatch(NamedTuple):
         form = self.form[1:] - self.form[0] * loadings
         leverage = self.leverage + self.form[0] ** 2 * inverse
         kept = ResidualBatch(matrix, noise, self.n_independent + independent, form, leverage)
-        return kept, Step(loadings, inverse)
+        return kept, Projection(loadings, inverse)
 
     def joined(self, other: "ResidualBatch") -> "ResidualBatch":
         return ResidualBatch(*[np.concatenate(pair, -1) for pair in zip(self, other, strict=True)])
@@ -129,23 +130,18 @@ def _subset_sums(values: tuple[int, ...]) -> Ints:
     return sums
 
 
-def suits_long_sweep(condition: float, n: float) -> bool:
-    """Whether Gram matrices leave errors near 1e-6 in a score, for many times the speed."""
-    return condition * n <= 1e10
-
-
-def _ordered(free: list[int], scorer: LeastSquares) -> list[int]:
+def _ordered(free: list[int], fitter: LeastSquares) -> list[int]:
     """Narrow terms go last, where there are most batches. Collinear ones go first, since the
     variance of a coefficient is built from those of the later ones, and theirs would swamp it."""
-    geometry = scorer.geometry
+    geometry = fitter.geometry
     priority: np.ndarray = geometry.widths
-    if not gram_is_accurate(geometry.condition, scorer.n):
+    if not gram_is_accurate(geometry.condition, fitter.n):
         design = geometry.factor[:, :-1]
-        inflation = np.linalg.inv(design.T @ design + 1e-11 * np.eye(design.shape[1])).diagonal()
+        inflation = np.linalg.inv(design.T @ design + SMALLEST_TOLERANCE * np.eye(design.shape[1])).diagonal()
         worst = np.zeros(len(priority))
         np.maximum.at(worst, geometry.owner, inflation)
         # The cap leaves dependent terms in order, so that the first of equal columns is fitted.
-        priority = np.where(worst > 1e4, np.minimum(worst, 1e8), priority)
+        priority = np.where(worst > _COLLINEAR, np.minimum(worst, WELL_CONDITIONED), priority)
     return sorted(free, key=priority.tolist().__getitem__, reverse=True)
 
 
@@ -155,47 +151,42 @@ class Opening(NamedTuple):
     key: tuple[Any, ...]
     batch: Any
     path: Path
-    steps: list[list[Step]]  # per level
+    steps: list[list[Projection]]  # per level
 
 
-# The sweep that sums starts just as the one that ranked did. An entry goes with its scorer.
-_OPENINGS: WeakKeyDictionary[LeastSquares, Opening] = WeakKeyDictionary()
-
-
-class Sweep(ABC):
+class Enumeration(ABC):
     """Calls `leaves` on every batch that reaches `last_level`, and `join` on the way back up."""
 
-    def __init__(self, scorer: LeastSquares, rules: Rules, control: Control) -> None:
-        self.scorer, self.rules, self.control = scorer, rules, control
-        geometry, states = scorer.geometry, rules.root.tolist()
+    def __init__(self, fitter: LeastSquares, space: Space, clock: Clock) -> None:
+        self.fitter, self.rules, self.clock = fitter, space.search_rules, clock
+        self.aliases, rules = space.aliases, self.rules
+        geometry, states = fitter.geometry, rules.root.tolist()
         starts = geometry.starts.tolist()
         forced, free = (
             [term for term, state in enumerate(states) if state == wanted]
             for wanted in (KEPT, OPEN)
         )
-        self.free = _ordered(free, scorer)
+        self.free = _ordered(free, fitter)
         self.terms, self.n_forced = forced + self.free, len(forced)
         self.blocks = [range(starts[term], starts[term + 1]) for term in self.terms]
         self.columns = [column for block in self.blocks for column in block]
         self.tolerance = geometry.tolerance.tolist()
         self.last_level, self.most_joined = len(self.terms), _MOST_JOINED
-        self.by_gram = geometry.is_independent and (
-            gram_is_accurate(geometry.condition, scorer.n)
-            or (len(free) > _LONG_SWEEP and suits_long_sweep(geometry.condition, scorer.n))
-        )
+        is_long = len(free) > _MANY_TERMS
+        self.by_gram = geometry.is_independent and gram_is_accurate(geometry.condition, fitter.n, is_long)
         self.allows_all = (
             geometry.is_independent
             and not has_links(rules)
             and rules.min_size <= len(forced)
             and rules.max_size >= len(self.terms)
-            and scorer.penalty[-1] < np.inf
+            and fitter.penalty[-1] < np.inf
         )
 
     def run(self) -> Any:
         key = (self.terms, self.n_forced, self.last_level, self.most_joined)
-        opening = _OPENINGS.get(self.scorer)
+        opening = self.fitter.opening  # the one that sums starts just as the one that ranked did
         if opening is None or opening.key != key:
-            opening = _OPENINGS[self.scorer] = self._open(key)
+            opening = self.fitter.opening = self._open(key)
         result = self._descend(len(opening.steps), opening.batch, opening.path)
         for level in reversed(range(len(opening.steps))):
             results = (result, None) if level < self.n_forced else self.halves(result)
@@ -206,7 +197,7 @@ class Sweep(ABC):
     def leaves(self, batch: Any, path: Path) -> Any:
         """The result for a batch at the last level."""
 
-    def join(self, level: int, steps: list[Step], kept: Any, dropped: Any) -> Any:
+    def join(self, level: int, steps: list[Projection], kept: Any, dropped: Any) -> Any:
         """The result for a batch, from those of its children; `dropped` is None if forced."""
         return None
 
@@ -221,26 +212,39 @@ class Sweep(ABC):
         return members
 
     def allowed(self, codes: Ints, ranks: Ints) -> Flags:
-        """Which models are candidates that break no rule. Needless if `allows_all`."""
-        rules, geometry = self.rules, self.scorer.geometry
+        """Which models break no rule, and have a fitting rank. Needless if `allows_all`."""
+        rules, geometry = self.rules, self.fitter.geometry
         sizes = np.bitwise_count(codes).astype(np.int64) + self.n_forced
         allowed = (sizes >= rules.min_size) & (sizes <= rules.max_size)
-        allowed &= (self.scorer.penalty < np.inf)[ranks]
+        allowed &= (self.fitter.penalty < np.inf)[ranks]
         if has_links(rules):
             allowed &= links_hold(rules, self._holders(codes))
         if not geometry.is_independent:
             allowed &= ranks >= sizes
-            if any(len(block) != 1 for block in self.blocks):
-                allowed[allowed] = geometry.active_columns(self.members(codes[allowed]))[1]
         return allowed
 
+    def are_distinct(self, codes: Ints) -> Flags:
+        """Which allowed models have no redundant term, and are the first form of their span."""
+        geometry, aliases = self.fitter.geometry, self.aliases
+        if aliases is not None and aliases.depends_on_others:
+            members = self.members(codes)
+            return geometry.active_columns(members)[1] & aliases.are_first(members)
+        are_distinct = np.ones(len(codes), dtype=bool)
+        for cluster in geometry.clusters if aliases else []:
+            bits = sum(1 << bit for bit, term in enumerate(self.free) if term in cluster.terms)
+            keys, which = np.unique(codes & bits, return_inverse=True)
+            members = self.members(keys)[:, cluster.terms]
+            firsts, _, is_sound = aliases.within(cluster, members)
+            are_distinct &= (is_sound & (firsts == members).all(axis=1))[which]
+        return are_distinct
+
     def _open(self, key: tuple[Any, ...]) -> Opening:
-        factor = self.scorer.geometry.factor.take([*self.columns, -1], axis=1)
+        factor = self.fitter.geometry.factor.take([*self.columns, -1], axis=1)
         batch: Any
         if self.by_gram:
             batch = GramBatch((factor.T @ factor)[:, :, None])
         else:
-            form = np.append(self.scorer.intercept_form()[self.columns], 0.0)[:, None]
+            form = np.append(self.fitter.intercept_form[self.columns], 0.0)[:, None]
             zero = np.zeros(1)
             batch = ResidualBatch(factor.T[:, :, None].copy(), zero, zero.astype(int), form, zero)
         path, levels = Path(0, 0, (), ()), []
@@ -266,7 +270,7 @@ class Sweep(ABC):
             kept = kept.joined(dropped)
             results = self.halves(self._descend(level + 1, kept, path.varied(bit, width)))
         else:
-            self.control.check()
+            self.clock.check()
             results = (
                 self._descend(level + 1, kept, path.kept(bit, width)),
                 self._descend(level + 1, dropped, path),
@@ -276,7 +280,7 @@ class Sweep(ABC):
     def _may_join(self, batch: Any, path: Path) -> bool:
         return batch.matrix.size <= _BATCH_CELLS and len(path.bits) < self.most_joined
 
-    def _keep(self, level: int, batch: Any) -> tuple[Any, list[Step]]:
+    def _keep(self, level: int, batch: Any) -> tuple[Any, list[Projection]]:
         steps = []
         for column in self.blocks[level]:
             batch, step = batch.keep(self.tolerance[column])
@@ -292,11 +296,11 @@ class Sweep(ABC):
         return holders
 
 
-class RankingSweep(Sweep):
+class RankingEnumeration(Enumeration):
     """Ranks every subset. For few terms this is quicker than a tree, and needs no compiler."""
 
     def fill(self, ranking: Ranking) -> None:
-        self.ranking = ranking
+        self.ranking, self.highest = ranking, np.inf
         self.found: list[Models] = []
         try:
             self.run()
@@ -305,15 +309,29 @@ class RankingSweep(Sweep):
                 ranking.add(concatenate(self.found))
 
     def leaves(self, batch: Any, path: Path) -> None:
-        scorer, ranking = self.scorer, self.ranking
+        fitter, ranking = self.fitter, self.ranking
         losses, codes, ranks = batch.losses(), path.codes(), batch.ranks(path.n_columns())
-        scores = np.log(np.maximum(losses, scorer.floor))
-        scores *= scorer.n
-        scores += scorer.offsets.take(ranks)
+        scores = np.log(np.maximum(losses, fitter.floor))
+        scores *= fitter.n
+        scores += fitter.offsets.take(ranks)
         if ranking.max_k < np.inf:
-            scores[scorer.k[ranks] > ranking.max_k] = np.inf
+            scores[fitter.k[ranks] > ranking.max_k] = np.inf
         if not self.allows_all:
             scores[~self.allowed(codes, ranks)] = np.inf
-        highest = np.inf if ranking.per_size else nth_lowest(scores, ranking.n_models)
-        (rows,) = (scores < highest + ranking.tie).nonzero()
-        self.found.append(scorer.from_losses(self.members(codes[rows]), ranks[rows], losses[rows]))
+        wanted = len(scores) if ranking.per_size else ranking.n_models
+        (rows,) = (scores < min(nth_lowest(scores, wanted), self.highest) + ranking.tie).nonzero()
+        if self.aliases is not None:
+            rows = self._distinct_rows(scores, codes, wanted)
+        if len(rows) >= wanted and not ranking.per_size:
+            self.highest = scores[rows].max()
+        self.found.append(fitter.from_losses(self.members(codes[rows]), ranks[rows], losses[rows]))
+
+    def _distinct_rows(self, scores: Floats, codes: Ints, wanted: int) -> Ints:
+        """Telling forms apart is dear, so it is done only as far down as the best `wanted`."""
+        count = 2 * wanted
+        while True:
+            highest = min(nth_lowest(scores, count), self.highest)
+            (rows,) = (scores < highest + 2 * self.ranking.tie).nonzero()
+            count, rows = 4 * max(count, len(rows)), rows[self.are_distinct(codes[rows])]
+            if highest == self.highest or np.count_nonzero(scores[rows] <= highest) >= wanted:
+                return rows

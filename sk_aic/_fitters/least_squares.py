@@ -1,125 +1,146 @@
-"""Least squares: the Gaussian family, and the lognormal as a Gaussian model of log y."""
+"""Families in which some function of y is normal."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
-from sk_aic._fitters.base import Scorer, Setting
+from sk_aic._control import NEVER, Clock
+from sk_aic._fitters.base import Details, Estimates, Fitter, Scale, Setting, StandIn
 from sk_aic._linalg.geometry import Geometry
-from sk_aic._linalg.reduction import EPSILON
-from sk_aic._subsets.ranking import EXACT_FIT, Estimates, Models, concatenate
+from sk_aic._linalg.regression import Regressions, batches, regress, residual_squares, spread
+from sk_aic._linalg.tolerances import EPSILON, NEARLY_SINGULAR, SMALLEST_TOLERANCE, WELL_CONDITIONED
+from sk_aic._subsets.ranking import EXACT_FIT, Models, concatenate
 from sk_aic._types import Flags, Floats, Ints
 
+_LOSS_ERROR = 1e-6  # relative, at worst, of a design that is not nearly singular
+_MOST_NOISE = 1e-9  # in a residual norm; a longer residual is never taken for an exact fit
 
-class LeastSquares(Scorer):
-    """A model's loss is its residual sum of squares as a share of the total."""
 
-    def __init__(
-        self, family: str, geometry: Geometry, setting: Setting, log_jacobian: float = 0.0
-    ) -> None:
-        super().__init__(family, geometry, setting, n_nuisance=1)
-        self.n = setting.n
-        self.seconds_per_model = 1e-5 + 3e-7 * len(geometry.factor)
+class NormalFitter(Fitter):
+    """A model's loss is its residual sum of squares as a share of the total, or the like."""
+
+    def __init__(self, geometry: Geometry, setting: Setting, log_jacobian: float, n_nuisance: int = 1) -> None:
+        super().__init__(geometry, setting, n_nuisance)
+        self.n, self.log_jacobian, weights = setting.n, log_jacobian, setting.weights
         self.floor = _rounding_noise(geometry) ** 2  # a smaller loss is an exact fit
         self.constant = self.n * (np.log(2 * np.pi / self.n) + 1 + 2 * np.log(geometry.scale[-1]))
         self.constant -= 2 * log_jacobian
         self.total_weight = self.n
-        if setting.precision and setting.weights is not None:
-            self.constant -= np.log(setting.weights).sum()
-            self.total_weight = setting.weights.sum()
+        if weights.are_precisions:
+            self.constant -= np.log(weights.values).sum()
+            self.total_weight = weights.values.sum()
         self.offsets = self.penalty + self.constant  # score = n log(loss) + offsets[rank]
+        # In units of y's scale, the intercept is y's centre less this times the slopes.
+        self.intercept_form = geometry.centre[:-1] / geometry.scale[:-1]
 
-    @cached_property
-    def least_loss(self) -> float:
-        """The loss of the model with every term."""
-        if self.geometry.is_independent:
-            return float(np.sum(self.geometry.factor[self.geometry.n_columns :, -1] ** 2))
-        return float(self._losses(self.geometry.basis[None])[0])
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.n, True, self.floor, self.offsets)
 
-    def lowest_score(self) -> float:
-        # Where columns nearly coincide, a subset may fit better than the basis does.
-        loss = self.least_loss if self.geometry.condition < 1e12 else 0.0
-        return self.n * np.log(max(loss * (1 - 1e-6), self.floor)) + self.offsets.min()
-
-    def fit(self, members: Flags) -> Models:
-        members, active, ranks = self.candidates(members)
-        return self.from_losses(members, ranks, self._losses(active))
+    def misfit(self, losses: Floats) -> Floats:
+        return self.n * np.log(np.maximum(losses, self.floor)) + self.constant
 
     def from_losses(self, members: Flags, ranks: Ints, losses: Floats) -> Models:
-        exact = losses <= self.floor
-        fit = self.n * np.log(np.maximum(losses, self.floor))
-        log_likelihood = np.where(exact, np.inf, -0.5 * (fit + self.constant))
+        is_exact = losses <= self.floor
+        log_likelihood = np.where(is_exact, np.inf, -0.5 * self.misfit(losses))
         r2 = np.where(ranks > 0, 1 - losses, 0.0)
-        score = fit + self.offsets[ranks]
-        return self._table(members, ranks, score, log_likelihood, r2, exact * EXACT_FIT)
+        return self._models(members, ranks, losses, log_likelihood, r2, is_exact * EXACT_FIT)
 
-    def estimate(self, members: Flags) -> tuple[Models, Estimates]:
+    def details(self, members: Flags, estimates: Estimates) -> Details:
+        return Details(estimates.extras[0])
+
+    def noise(self, members: Flags, extras: Floats) -> Floats:
+        """The unbiased variance of an observation of unit weight."""
+        return extras[:, 0] * self.total_weight / self.residual_df[self.candidates(members)[2]]
+
+    def _with_variance(self, coef: Floats, variance: Floats, squares: Floats) -> Estimates:
+        """The one extra is the variance, at its maximum likelihood."""
+        extras = squares[:, None] / self.total_weight
+        return Estimates(coef, variance, extras, self.family.mean_shift(extras) ** 2 * 2 / self.n)
+
+    def _with_variance_root(self, roots: Floats, squares: Floats) -> Floats:
+        """The variance is independent of the coefficients."""
+        whole = np.zeros((len(roots), roots.shape[1] + 1, roots.shape[2] + 1))
+        whole[:, :-1, :-1], whole[:, -1, -1] = roots, squares * ((2 / self.n) ** 0.5 / self.total_weight)
+        return whole
+
+
+class LeastSquares(NormalFitter):
+    is_own_stand_in = True
+    opening: Any = None  # the first levels of its last enumeration, which the next one starts with
+
+    def __init__(self, geometry: Geometry, setting: Setting, log_jacobian: float) -> None:
+        super().__init__(geometry, setting, log_jacobian)
+        self.seconds_per_model = 1e-5 + 3e-7 * len(geometry.factor)
+
+    def seconds_at(self, rank: float) -> float:
+        return self.seconds_per_model + 4e-10 * len(self.geometry.factor) * rank**2
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "opening": None}
+
+    def fit(self, members: Flags, clock: Clock = NEVER) -> Models:
         members, active, ranks = self.candidates(members)
-        if len(ranks) == 1 and 0 < ranks[0] < len(self.geometry.factor):
-            return self._estimate_one(members, active, ranks)
-        spans = self.geometry.batches(len(ranks), ranks.max(initial=0))
-        parts = [self._estimate(members[span], active[span], ranks[span]) for span in spans]
-        return concatenate([part[0] for part in parts]), concatenate([part[1] for part in parts])
+        return self.from_losses(members, ranks, residual_squares(self.geometry.factor, active))
 
-    def intercept_form(self) -> Floats:
-        """In units of y's scale, the intercept is y's centre less this times the slopes."""
-        return self.geometry.centre[:-1] / self.geometry.scale[:-1]
+    def estimate(self, members: Flags, clock: Clock = NEVER) -> tuple[Models, Estimates]:
+        members, active, ranks = self.candidates(members)
+        factor = self.geometry.factor
+        spans = list(batches(factor, active)) if len(active) > 1 else [slice(None)]
+        fits = (regress(factor, active[span]) for span in spans)
+        parts = [(fit.losses, self._estimates(fit, ranks[span])) for fit, span in zip(fits, spans, strict=True)]
+        losses = np.concatenate([losses for losses, _ in parts])
+        return self.from_losses(members, ranks, losses), concatenate([part for _, part in parts])
 
-    def _losses(self, active: Flags) -> Floats:
-        ranks, losses = active.sum(axis=1), np.empty(len(active))
-        for span in self.geometry.batches(len(ranks), ranks.max(initial=0)):
-            triangles, _ = self.geometry.triangles(active[span])
-            losses[span] = triangles[np.arange(len(triangles)), ranks[span], ranks[span]] ** 2
-        return losses
+    def roots(self, members: Flags, columns: Flags) -> Floats:
+        _, active, ranks = self.candidates(members)
+        fit = regress(self.geometry.factor, active)
+        roots = np.zeros((len(active), 1 + np.count_nonzero(columns), fit.order.shape[1]))
+        roots[:, 1:, 1:] = spread(fit.inverse, fit.order, len(columns) + 1)[:, :-1][:, columns, :-1]
+        roots[:, 0, 0] = np.sqrt(self.setting.intercept / self.total_weight)
+        squares = self._squares(fit.losses)
+        roots *= np.sqrt(squares / self.residual_df[ranks])[:, None, None]
+        return self._with_variance_root(roots, squares)
 
-    def _estimate(self, members: Flags, active: Flags, ranks: Ints) -> tuple[Models, Estimates]:
-        triangles, order = self.geometry.triangles(active)
-        rows, places = np.arange(len(ranks)), np.arange(order.shape[1])
-        losses = triangles[rows, ranks, ranks] ** 2
-        used = places < ranks[:, None]
-        upper = (places[:, None] <= places) & used[:, None, :]
-        inverse = np.linalg.inv(np.where(upper, triangles, places[:, None] == places)) * upper
-        slopes = (inverse @ (triangles[rows, :, ranks] * used)[:, :, None])[:, :, 0]
-        form = np.append(self.intercept_form(), 0.0)[order]
+    def least_losses(self, members: Flags, clock: Clock) -> Floats:
+        geometry = self.geometry
+        if geometry.condition >= NEARLY_SINGULAR and geometry.basis_condition >= NEARLY_SINGULAR:
+            return np.zeros(len(members))  # a subset may then fit better than the basis does
+        return residual_squares(geometry.factor, geometry.active_columns(members)[0]) * (1 - _LOSS_ERROR)
 
-        # Slot 0 takes the intercept, and a last slot the padding that stands for y.
-        coef, spread = np.zeros((2, len(ranks), 1, self.geometry.n_columns + 2))
-        coef[rows[:, None], 0, order + 1] = slopes
-        spread[rows[:, None], 0, order + 1] = (inverse**2).sum(axis=2)
-        coef[:, 0, 0] = -(form * slopes).sum(axis=1)
-        spread[:, 0, 0] = ((form[:, None, :] @ inverse) ** 2).sum(axis=(1, 2))
-        spread[:, 0, 0] += self.setting.intercept / self.total_weight
+    def stand_in(self, near: Flags, clock: Clock) -> StandIn:
+        return self._itself
 
-        unit = self.geometry.scale[-1]
-        coef *= unit
-        coef[:, 0, 0] += self.geometry.centre[-1]
-        squares = np.where(losses > self.floor, losses, 0.0) * unit**2
-        variance = spread * (squares / self.residual_df[ranks])[:, None, None]
-        estimates = Estimates(coef[:, :, :-1], variance[:, :, :-1], squares / self.total_weight)
-        return self.from_losses(members, ranks, losses), estimates
+    @cached_property
+    def _itself(self) -> StandIn:
+        factor = self.geometry.factor
+        return StandIn(factor.T @ factor, self.geometry.starts, self.offsets, self.n)
 
-    def _estimate_one(self, members: Flags, active: Flags, ranks: Ints) -> tuple[Models, Estimates]:
-        """Every fit ends with this, and for one model the batched form is mostly overhead."""
-        geometry, columns, rank = self.geometry, active[0].nonzero()[0], ranks[0]
-        reflected = lapack.dgeqrf(geometry.factor.T[np.append(columns, -1)].T, overwrite_a=True)[0]
-        inverse = lapack.dtrtri(reflected[:rank, :rank])[0] * np.tri(rank, dtype=bool).T
-        slopes, form = inverse @ reflected[:rank, rank], self.intercept_form()[columns]
-        loss, unit, lever = reflected[rank, rank] ** 2, geometry.scale[-1], form @ inverse
-        squares = loss * unit**2 if loss > self.floor else 0.0
-        coef, variance = np.zeros((2, 1, 1, geometry.n_columns + 1))
-        coef[0, 0, 1:][columns] = unit * slopes
-        coef[0, 0, 0] = geometry.centre[-1] - unit * (form @ slopes)
-        variance[0, 0, 1:][columns] = np.einsum("ij,ij->i", inverse, inverse)
-        variance[0, 0, 0] = lever @ lever + self.setting.intercept / self.total_weight
-        variance *= squares / self.residual_df[rank]
-        estimates = Estimates(coef, variance, np.array([squares / self.total_weight]))
-        return self.from_losses(members, ranks, np.array([loss])), estimates
+    def _squares(self, losses: Floats) -> Floats:
+        return np.where(losses > self.floor, losses, 0.0) * self.geometry.scale[-1] ** 2
+
+    def _estimates(self, fit: Regressions, ranks: Ints) -> Estimates:
+        geometry, squares = self.geometry, self._squares(fit.losses)
+        coef = coefficients_of(fit, geometry.centre, geometry.scale)
+        form = np.concatenate((self.intercept_form, [0.0]))[fit.order]
+        variance = spread((fit.inverse**2).sum(axis=2), fit.order + 1, geometry.n_columns + 2)[:, :-1]
+        variance[:, 0] = ((form[:, None, :] @ fit.inverse) ** 2).sum(axis=(1, 2))
+        variance[:, 0] += self.setting.intercept / self.total_weight
+        variance *= (squares / self.residual_df[ranks])[:, None]
+        return self._with_variance(coef[:, None], variance[:, None], squares)
+
+
+def coefficients_of(fit: Regressions, centre: Floats, scale: Floats) -> Floats:
+    """The intercept and the slopes, as in `Estimates`. `centre` and `scale` end with y's."""
+    coef = spread(fit.slopes * scale[-1], fit.order + 1, len(scale) + 1)[:, :-1]
+    coef[:, 0] = centre[-1] - coef[:, 1:] @ (centre[:-1] / scale[:-1])
+    return coef
 
 
 def _rounding_noise(geometry: Geometry) -> float:
     """In a residual norm. The large coefficients of collinear columns magnify it."""
-    noise = geometry.tolerance[-1] - 0.9e-11
-    if geometry.condition > 1e8:
-        noise += min(8 * EPSILON * np.sqrt(geometry.design_condition), 1e-9)
+    noise = geometry.tolerance[-1] - 0.9 * SMALLEST_TOLERANCE
+    if geometry.condition > WELL_CONDITIONED:
+        noise += min(8 * EPSILON * np.sqrt(geometry.design_condition), _MOST_NOISE)
     return float(noise)

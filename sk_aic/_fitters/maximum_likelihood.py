@@ -1,257 +1,353 @@
-"""Generalised linear models, each fitted to its maximum likelihood without a penalty."""
+"""Fits each model to the maximum of a likelihood, without a penalty."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from sk_aic._control import NEVER, Clock
 from sk_aic._criteria import QUASI
-from sk_aic._families.likelihoods import Gamma, Likelihood, NegativeBinomial
-from sk_aic._fitters.base import Setting
-from sk_aic._fitters.newton import Maximum, Start, approach, maximise
-from sk_aic._fitters.remembering import Fits, RememberingScorer
-from sk_aic._fitters.standardised import orthonormaliser, restore_parameters
-from sk_aic._linalg.batches import Batch, OwnColumns, Products, SharedColumns, hessians, predict
+from sk_aic._families.likelihood import Likelihood, SplitLikelihood
+from sk_aic._fitters.base import (
+    Details,
+    Estimates,
+    Fitter,
+    Scale,
+    Setting,
+    StandIn,
+    boundary_status,
+)
+from sk_aic._fitters.errors import covariance_root
+from sk_aic._fitters.expansion import Expansion
+from sk_aic._fitters.firth import reduce_bias
+from sk_aic._fitters.memory import Memory
+from sk_aic._fitters.newton import Maximum, Parameters, Task, approach, maximise
+from sk_aic._fitters.peaks import restart, search_theta
+from sk_aic._fitters.profile import Floors, Lattice, Views, cover
+from sk_aic._fitters.standardised import Layout, Standardised
+from sk_aic._linalg.batches import OwnColumns, SharedColumns
 from sk_aic._linalg.geometry import Geometry
+from sk_aic._linalg.tolerances import NEARLY_SINGULAR, SCORE_MARGIN
 from sk_aic._subsets.ranking import (
+    BOUNDARY,
     EXACT_FIT,
     NOT_CONVERGED,
     OK,
-    POISSON_LIMIT,
     SEPARATION,
-    Estimates,
     Models,
     concatenate,
 )
 from sk_aic._types import Flags, Floats, Ints
 
-_BATCH_CELLS = 2**16  # models times rows
+_MOST_FULL_WORK = 2e9  # rows × coefficients², up to which the largest model is fitted unasked
+_UNBOUNDED_VARIANCE = 1e5  # of a standardised coefficient in a separated fit
+_SHIFT_DIFFERENCE = 1e-6  # in standard errors, for the derivative of `mean_shift`
 
 
-class Anchor(NamedTuple):
-    """A fitted model, over all of the standardised columns."""
+class Fits(NamedTuple):
+    """Coefficients are those of the standardised columns, and variances as in `Estimates`."""
 
+    loss: Floats
+    r2: Floats
+    status: Floats
     coef: Floats
-    log_theta: float
-    loss: float
-    is_separated: bool = False
+    extras: Floats
+    variance: Floats  # NaN until it is computed
+    shift_variance: Floats
+    diverging: Floats  # 1 for each column that separation leaves unbounded
 
 
-class GeneralisedLinear(RememberingScorer):
-    def __init__(
-        self,
-        family: str,
-        geometry: Geometry,
-        setting: Setting,
-        likelihood: Likelihood,
-        columns: Floats,
-        offset: Floats | None,
-    ) -> None:
-        """`columns` has a row of ones, then a row per column, centred and of unit variance."""
-        self.is_quasi = setting.criterion in QUASI
-        n_nuisance = likelihood.n_nuisance + self.is_quasi
-        super().__init__(family, geometry, setting, n_nuisance, likelihood.n_predictors)
-        self.likelihood, self.columns, self.offset = likelihood, columns, offset
-        self.n_rows, self.unit = columns.shape[1], np.sqrt(likelihood.weights.sum())
-        self.centres = self.unit * geometry.centre[:-1] / geometry.scale[:-1]
-        self.products = Products(columns)
-        self.is_well_conditioned = geometry.design_condition < 1e7
-        breadth = (min(len(columns), 60) / 13) ** 2
-        self.seconds_per_model = 5e-8 * max(self.n_rows, 400) * max(breadth, 1.0)
-        self.poisson_limit = None
-        if isinstance(likelihood, NegativeBinomial):
-            self.poisson_limit = GeneralisedLinear(
-                "poisson", geometry, setting, likelihood.poisson, columns, offset
-            )
-        self.c_hat = self._overdispersion() if self.is_quasi else 1.0
+class MaximumLikelihood(Fitter):
+    def __init__(self, geometry: Geometry, setting: Setting, likelihood: Likelihood, columns: Floats, offset: Floats | None) -> None:
+        """`columns` has a row of ones, then one for each of the geometry's. It is overwritten."""
+        self.is_quasi, q = setting.criterion in QUASI, likelihood.n_predictors
+        super().__init__(geometry, setting, likelihood.n_nuisance + self.is_quasi, q)
+        if likelihood.row_order is not None:
+            columns, offset = columns.take(likelihood.row_order, axis=1), None if offset is None else offset[likelihood.row_order]
+        self.likelihood, self.offset, self.boundaries = likelihood, offset, likelihood.boundaries
+        self.design = Standardised(columns, geometry, likelihood.weights.sum(), self.has_intercept)
+        size, self.n_rows = columns.shape
+        self.hessian_work = self.n_rows * (q * size) ** 2
+        breadth = max(min(size, 60) / 13, 1.0) ** 1.5 * max(size / 60, 1.0)
+        self.seconds_per_model = 5e-8 * max(self.n_rows, 400) * breadth * likelihood.cost
+        self.finishing_seconds = 2e-9 * self.hessian_work
+        shapes = [(), (), (), (q, size), (len(likelihood.extras),), (q, size), (), (size,)]
+        empty = Fits._make(np.empty((0, *shape)) for shape in shapes)
+        self._maxima, self._estimates = Memory(empty), Memory(empty)
+        self.full: Fits | None = None  # the model with every term, once `prepare` has fitted it
+        self.full_floors: Floors | None = None
+        self._warm_start: Expansion | None = None
+        self.null, self.null_loss = self._fit_null()
 
-    def estimate(self, members: Flags) -> tuple[Models, Estimates]:
+    def prepare(self, clock: Clock) -> None:
+        """Fit the largest model, which bounds and starts all others, unless it would take long."""
+        if self.full is not None or len(self.design.columns) >= self.setting.n:
+            return
+        if self.is_quasi or self.hessian_work <= _MOST_FULL_WORK:
+            full = self.maxima(self.geometry.basis[None], clock)
+            self.full = None if full.status[0] % BOUNDARY == NOT_CONVERGED else full
+        self.knows_largest = self.full is not None
+        if self.full is not None and self.full.loss[0] > self.likelihood.separated_loss:
+            self._warm_start = self.expansion(Parameters(self.full.coef, self.full.extras))
+        if self.is_quasi and self.full is not None:
+            self.c_hat = max(1.0, self._overdispersion(self.full, self.geometry.basis.sum()))
+
+    def fit(self, members: Flags, clock: Clock = NEVER, starts: Floats | None = None) -> Models:
+        """`starts` has standardised coefficients for each subset."""
+        if starts is not None:
+            self.maxima(self.geometry.active_columns(members)[0], clock, starts)
         members, active, ranks = self.candidates(members)
-        fits = self.solve(active)
-        log_likelihood = self.likelihood.log_likelihood(fits.loss)
-        score = self.penalty[ranks] - 2 * log_likelihood / self.c_hat
-        log_likelihood = np.where(fits.status == EXACT_FIT, np.inf, log_likelihood)
-        models = self._table(
-            members, ranks, score, log_likelihood, fits.r2, fits.status.astype(int)
-        )
-        return models, Estimates(fits.coef, fits.variance * self.c_hat, fits.dispersion)
+        return self._table(members, ranks, self.maxima(active, clock))
+
+    def estimate(self, members: Flags, clock: Clock = NEVER) -> tuple[Models, Estimates]:
+        members, active, ranks = self.candidates(members)
+        fits = self._finished(active, clock)
+        coef = self.design.restore(fits.coef)
+        estimates = Estimates(coef, fits.variance * self.c_hat, fits.extras, fits.shift_variance)
+        return self._table(members, ranks, fits), estimates
+
+    def roots(self, members: Flags, columns: Flags) -> Floats:
+        active = self.candidates(members)[1]
+        fits, shown = self._finished(active, NEVER), np.append(True, columns)
+        width = self.n_predictors * (active.sum(axis=1).max() + 1) + fits.extras.shape[1]
+        roots = np.zeros((len(active), self.n_predictors * shown.sum() + fits.extras.shape[1], width))
+        for layout, task, at in self._at_estimates(active, fits):
+            coef, extras = self._outward_root(layout, self._root(layout, task, at, fits.loss[layout.rows]))
+            coef = coef[..., shown] * np.where(np.flatnonzero(shown), self.design.unit, 1.0)
+            root = np.concatenate([coef.reshape(*coef.shape[:2], self.n_predictors * shown.sum()), extras], axis=2)
+            roots[layout.rows, :, : root.shape[1]] = root.swapaxes(1, 2) * np.sqrt(self.c_hat)
+        return roots
+
+    def details(self, members: Flags, estimates: Estimates) -> Details:
+        _, active, ranks = self.candidates(members[None])
+        fits = self.maxima(active, NEVER)
+        c_hat = self._overdispersion(fits, ranks[0]) if self.family.is_overdispersible else np.nan
+        return Details(self.likelihood.dispersion(fits.loss, fits.extras)[0], c_hat)
+
+    def diverging_terms(self, members: Flags) -> Flags:
+        fits = self.maxima(self.geometry.active_columns(members[None])[0], NEVER)
+        return np.bincount(self.geometry.owner, fits.diverging[0, 1:], len(members)) > 0
+
+    def least_losses(self, members: Flags, clock: Clock) -> Floats:
+        active, likelihood = self.geometry.active_columns(members)[0], self.likelihood
+        losses = np.full(len(members), likelihood.least_loss)
+        # Where columns nearly coincide, a subset may fit better than the basis does.
+        is_safe = self.geometry.is_independent or self.geometry.basis_condition < NEARLY_SINGULAR
+        rows = np.flatnonzero((active.sum(axis=1) + 1 < self.n_rows) & is_safe)
+        fits = self.maxima(active[rows], clock)
+        margin = 10 * (likelihood.tolerance(fits.loss) + likelihood.rounding(fits.loss))
+        losses[rows] = np.where(fits.status % BOUNDARY == NOT_CONVERGED, -np.inf, fits.loss - margin)
+        return np.maximum(losses, likelihood.least_loss)
 
     def lowest_score(self) -> float:
-        loss = 0.0 if self.full is None or not self.is_well_conditioned else self.full.loss
-        return float(self.scores(np.array([loss]), self.penalty.min())[0]) - 1e-6
+        if self.full is not None:
+            return super().lowest_score()
+        return float(self.misfit(np.array([self.likelihood.least_loss]))[0] + self.penalty.min())
 
-    def scores(self, losses: Floats, penalties: Floats | float) -> Floats:
-        return penalties - 2 * self.likelihood.log_likelihood(losses) / self.c_hat
+    def misfit(self, losses: Floats) -> Floats:
+        return -2 * self.likelihood.log_likelihood(losses) / self.c_hat
+
+    def scale(self, near: float) -> Scale:
+        """Exact if the likelihood has no dispersion, and otherwise the tangent in the log of the
+        loss at `near`: the score is convex in that."""
+        near = max(near, self.likelihood.exact_loss)
+        slope, at = self.likelihood.loss_scale(near) / self.c_hat, self.misfit(np.array([near]))[0]
+        if self.likelihood.exact_loss > 0:
+            offset = at - slope * near * np.log(near)
+            return Scale(slope * near, True, self.likelihood.exact_loss, self.penalty + offset)
+        return Scale(slope, False, self.likelihood.least_loss, self.penalty + at - slope * near)
+
+    def stand_in(self, near: Flags, clock: Clock) -> StandIn:
+        fits = self.maxima(self.geometry.active_columns(near[None])[0], clock)
+        is_flat = fits.status[0] % BOUNDARY == NOT_CONVERGED or fits.loss[0] < self.likelihood.separated_loss
+        at, loss = (self.null, self.null_loss) if is_flat else (Parameters(fits.coef, fits.extras), fits.loss[0])
+        expansion = self._warm_start if self._warm_start and (fits.coef == self._warm_start.at.coef).all() else None
+        slope = self.likelihood.loss_scale(loss) / self.c_hat
+        expansion = expansion or self.expansion(at)
+        self._warm_start = self._warm_start if is_flat else expansion  # its neighbours come next
+        return expansion.stand_in(slope, self.geometry.starts, self.penalty)
+
+    def expansion(self, at: Parameters) -> Expansion:
+        """Around one model, with coefficients for all of the standardised columns."""
+        return Expansion.around(self.whole_task, at, self.has_intercept)
+
+    def views(self, near: Flags, cutoff: float, clock: Clock) -> Views | None:
+        if self.lattice is None:
+            return None
+        fit = self.maxima(self.geometry.active_columns(near[None])[0], clock)
+        eta, limit = self.whole_task.predict(fit.coef), cutoff - self.penalty.min() + SCORE_MARGIN
+
+        def excess(log_theta: float) -> float:
+            return float(self.likelihood.evaluate(eta, np.array([[log_theta]])).loss[0] - fit.loss[0])
+
+        return cover(self.lattice, self.full_floors or self.lattice.floors(0.0), limit, fit.extras[0, 0], excess)
+
+    @property
+    def whole_task(self) -> Task:
+        return Task(self.likelihood, OwnColumns(self.design.columns[None]), self.offset)
 
     @cached_property
-    def null(self) -> Anchor:
-        coef = np.zeros((1, self.n_predictors, int(self.setting.intercept)))
-        if self.setting.intercept:
-            offset = np.zeros(self.n_rows) if self.offset is None else self.offset
-            coef[0, :, 0] = self.likelihood.start(offset)
-        batch = OwnColumns(self.columns[None, : coef.shape[2]])
-        start = Start(coef, np.zeros(1))
+    def lattice(self) -> Lattice | None:
+        if not isinstance(self.likelihood, SplitLikelihood):
+            return None
+        return Lattice(self.likelihood.known, self.likelihood.extras[0].far, self.likelihood.extras[0].limit)
+
+    def maxima(self, active: Flags, clock: Clock, starts: Floats | None = None) -> Fits:
+        """Fit each row's columns, which are linearly independent."""
+
+        def compute(rows: Ints) -> Fits:
+            layouts, parts = [], []
+            with np.errstate(all="ignore"):
+                for layout in self.design.layouts(active[rows], self.n_predictors):
+                    own = None if starts is None else starts[rows[layout.rows]]
+                    parts.append(self._summarise(layout, self._maximise(layout, own, clock)))
+                    layouts.append(layout.rows)
+            restore = np.argsort(np.concatenate(layouts))
+            return Fits._make(column[restore] for column in concatenate(parts))
+
+        return self._maxima.recall(active, compute)
+
+    def _fit_null(self) -> tuple[Parameters, float]:
+        likelihood, first = self.likelihood, int(self.has_intercept)
+        coef = np.zeros((1, self.n_predictors, len(self.design.columns)))
+        task = Task(likelihood, OwnColumns(self.design.columns[None, :first]), self.offset)
+        extras = np.array([[extra.start for extra in likelihood.extras]])
         with np.errstate(all="ignore"):
-            fit = maximise(self.likelihood, batch, self.offset, start, start)
+            if first:
+                coef[0, :, 0] = likelihood.start(np.zeros(self.n_rows) if self.offset is None else self.offset)
+            fit = maximise(task, Parameters(coef[..., :first], extras), NEVER)
+            if np.isfinite(fit.loss[0]):
+                self._find_highest(task, fit, coef[..., :first], NEVER, False)
         if not np.isfinite(fit.loss[0]):
             raise ValueError("The offset overflows the likelihood. It must be on the link scale.")
-        padded = np.pad(fit.coef[0], [(0, 0), (0, len(self.columns) - coef.shape[2])])
-        return Anchor(padded, fit.log_theta[0], fit.loss[0])
+        coef[..., :first] = fit.coef
+        # A start at a boundary could not leave it.
+        return Parameters(coef, np.where(likelihood.are_free(fit.extras), fit.extras, extras)), float(fit.loss[0])
 
-    @cached_property
-    def full(self) -> Anchor | None:
-        """The model with every term, if that is cheap enough and converges."""
-        size = self.n_predictors * len(self.columns)
-        if len(self.columns) >= self.setting.n or self.n_rows * size**2 > 2e10:
-            return None
-        return self.anchor(self.geometry.basis)
+    def _maximise(self, layout: Layout, starts: Floats | None, clock: Clock) -> Maximum:
+        task, count = Task(self.likelihood, layout.batch, self.offset), len(layout.rows)
+        safe = Parameters(layout.inward(self.null.coef), self.null.extras.repeat(count, axis=0))
+        guess = None
+        if starts is not None:
+            guess = Parameters(layout.inward(starts), safe.extras)
+        elif self._warm_start is not None and layout.rotation is None:
+            guess = self._warm_start.minima(layout.order)
+        if guess and (near := self._warm_start):
+            guess = guess._replace(extras=np.where(self.likelihood.are_free(near.at.extras), near.at.extras, safe.extras))
+        if guess and isinstance(layout.batch, SharedColumns) and self.likelihood.works_in_single_precision:
+            rough = SharedColumns(self.design.single_products, layout.order)
+            guess = approach(Task(self._single_likelihood, rough, self.offset), guess)
+        fit = maximise(task, safe, clock, guess, self.null_loss + 1e-9 * abs(self.null_loss))
+        is_full = count == 1 and layout.order.shape[1] - self.has_intercept == self.geometry.basis.sum()
+        self._find_highest(task, fit, safe.coef, clock, is_full)
+        return fit
 
-    def anchor(self, active: Flags) -> Anchor | None:
-        """The fit on these columns, or None if it did not converge."""
-        fits = self.solve(active[None])
-        if fits.status[0] == NOT_CONVERGED:
-            return None
-        coef = fits.coef[0].copy()
-        coef[:, 1:] /= self.unit
-        coef[:, 0] += coef[:, 1:] @ self.centres
-        log_theta = np.log(np.fmin(fits.dispersion[0], 1e10))
-        return Anchor(coef, log_theta, fits.loss[0], fits.status[0] == SEPARATION)
-
-    def poisson_bound(self, active: Flags) -> float:
-        """For the negative binomial, a bound on the loss at θ = ∞ of any model within `active`."""
-        limit = self.poisson_limit
-        assert limit is not None
-        anchor = limit.anchor(active)
-        return (0.0 if anchor is None else anchor.loss) - 2 * limit.likelihood.saturated
-
-    def linear_predictor(self, coef: Floats) -> Floats:
-        eta = coef @ self.columns
-        return eta if self.offset is None else eta + self.offset
-
-    def expansion(self, anchor: Anchor) -> tuple[Floats, Floats]:
-        """`A` and `b` such that the loss is about `βᵀAβ − 2bᵀβ` plus a constant near `anchor`."""
-        eta = self.linear_predictor(anchor.coef)[None]
-        point = self.likelihood.evaluate(eta, np.array([anchor.log_theta]))
-        batch, which = OwnColumns(self.columns[None]), np.arange(1)
-        hessian = hessians(batch, which, point.curvature, self.n_predictors)[0]
-        return hessian, hessian @ anchor.coef.ravel() + batch.project(which, point.residual).ravel()
-
-    @cached_property
-    def _warm_start(self) -> tuple[Floats, Floats] | None:
-        if self.full is None or self.full.is_separated or not self.is_well_conditioned:
-            return None
-        return self.expansion(self.full)
-
-    def _overdispersion(self) -> float:
-        """Pearson's ĉ for the model with every term, and never below 1."""
-        spare = self.residual_df[self.geometry.basis.sum()]
-        if self.full is None or spare <= 0:
-            raise ValueError(
-                f"criterion={self.setting.criterion!r} estimates the overdispersion from the "
-                "model with every term, which cannot be fitted here. Pass fewer columns."
-            )
-        eta = self.linear_predictor(self.full.coef)[None]
-        point = self.likelihood.evaluate(eta, np.zeros(1))
-        return max(1.0, float((point.residual**2 / (point.curvature + 1e-300)).sum() / spare))
-
-    def _solve(self, active: Flags) -> Fits:
-        """Models of one rank are fitted together, so that no batch needs padding."""
-        ranks, parts, rows = active.sum(axis=1), [], []
-        shared = len(active) >= 16 and self.n_rows * len(self.columns) ** 2 <= 2**21
-        shared &= self.is_well_conditioned
-        for rank in np.unique(ranks):
-            same = np.flatnonzero(ranks == rank)
-            cells = self.n_rows * self.n_predictors * (1 if shared else (rank + 1) // 2 + 1)
-            rows += np.array_split(same, min(len(same), -(-len(same) * cells // _BATCH_CELLS)))
-        with np.errstate(all="ignore"):
-            parts = [self._solve_batch(active[batch], shared) for batch in rows]
-        restore = np.argsort(np.concatenate(rows))
-        fits = Fits(*(column[restore] for column in concatenate(parts)))
-        return fits if self.poisson_limit is None else self._or_poisson(fits, active)
-
-    def _solve_batch(self, active: Flags, shared: bool) -> Fits:
-        with_ones = np.column_stack([np.full(len(active), self.setting.intercept), active])
-        order = np.nonzero(with_ones)[1].reshape(len(active), -1)
-        rotation = None
-        if not self.is_well_conditioned:
-            rotation = orthonormaliser(self.geometry, active, self.setting.intercept)
-        batch: Batch
-        if shared and order.shape[1]:
-            batch = SharedColumns(self.products, order)
-        elif rotation is not None:
-            batch = OwnColumns(rotation.swapaxes(1, 2) @ self.columns[order])
+    def _find_highest(self, task: Task, fit: Maximum, safe: Floats, clock: Clock, is_full: bool) -> None:
+        restart(task, fit, safe, clock)
+        if self.lattice is None:
+            return
+        known = self.full_floors
+        if is_full and known is None:
+            self.full_floors = search_theta(task, fit, safe, self.lattice, clock, -np.inf, self.null_loss)
         else:
-            batch = OwnColumns(self.columns[None] if with_ones.all() else self.columns[order])
-        log_theta = np.full(len(active), min(self.null.log_theta, 0.0))
-        guess = safe = Start(self.null.coef[:, order].swapaxes(0, 1), log_theta)
-        is_full = active.sum() == len(active) * self.geometry.basis.sum()
-        if not is_full and self._warm_start is not None:
-            guess = Start(self._guess(order), log_theta)
-            if isinstance(batch, SharedColumns):
-                likelihood, products = self._single_precision
-                guess = approach(likelihood, SharedColumns(products, order), self.offset, guess)
-        ceiling = self.null.loss if self.null.log_theta <= 0 else self._loss_at_unit_theta
-        fit = maximise(self.likelihood, batch, self.offset, safe, guess, ceiling)
-        return self._summarise(fit, batch, order, rotation)
+            search_theta(task, fit, safe, self.lattice, clock, known.peaks[0] if known else -np.inf, -np.inf)
 
     @cached_property
-    def _single_precision(self) -> tuple[Likelihood, Products]:
-        return self.likelihood.in_single_precision(), Products(self.columns.astype(np.float32))
+    def _single_likelihood(self) -> Likelihood:
+        return self.likelihood.in_single_precision()
 
-    @cached_property
-    def _loss_at_unit_theta(self) -> float:
-        """θ starts low, since a likelihood can have a second, false peak at the Poisson limit."""
-        eta = self.linear_predictor(self.null.coef)[None]
-        return float(self.likelihood.evaluate(eta, np.zeros(1)).loss[0])
-
-    def _guess(self, order: Ints) -> Floats:
-        """The minimum of the full model's quadratic expansion on each model's columns."""
-        assert self._warm_start is not None
-        hessian, target = self._warm_start
-        places = order[:, None] + len(self.columns) * np.arange(self.n_predictors)[:, None]
-        flat = places.reshape(len(order), places[0].size)
-        guess = np.linalg.solve(hessian[flat[:, :, None], flat[:, None]], target[flat, None])
-        return guess.reshape(places.shape)
-
-    def _summarise(self, fit: Maximum, batch: Batch, order: Ints, rotation: Floats | None) -> Fits:
-        likelihood, count = self.likelihood, len(order)
+    def _summarise(self, layout: Layout, fit: Maximum) -> Fits:
+        likelihood, size = self.likelihood, len(self.design.columns)
         status = np.where(fit.converged, np.where(fit.separated, SEPARATION, OK), NOT_CONVERGED)
-        r2, dispersion = 1 - fit.loss / max(self.null.loss, 1e-300), np.full(count, np.nan)
-        hessian, scale = fit.hessian, np.ones(count)
-        if likelihood.n_nuisance:
-            which = np.arange(count)
-            eta = predict(batch, which, fit.coef, self.offset)
-            hessian = hessians(batch, which, likelihood.information(eta, fit.log_theta), 1)
-        if isinstance(likelihood, Gamma):
-            pearson = np.expm1(likelihood.log_y - eta[:, 0]) ** 2 @ likelihood.weights
-            status[fit.loss <= likelihood.floor] = EXACT_FIT
-            scale = pearson * (status != EXACT_FIT) / (self.setting.n - order.shape[1])
-            dispersion = likelihood.shape(np.maximum(fit.loss, likelihood.floor))
-        if isinstance(likelihood, NegativeBinomial):
-            null_eta = self.linear_predictor(self.null.coef)[0]
-            null = likelihood.null_deviance(null_eta, fit.log_theta, self.setting.intercept)
-            r2 = 1 - (fit.loss - likelihood.saturated_loss(fit.log_theta)) / null
-            dispersion = np.exp(fit.log_theta)
-        if order.shape[1] == self.setting.intercept:
-            r2[:] = 0.0
-        fit = fit._replace(hessian=hessian)
-        coef, variance = restore_parameters(fit, order, rotation, self.centres, self.unit)
-        return Fits(fit.loss, r2, status, dispersion, coef, variance * scale[:, None, None])
+        status[fit.loss <= likelihood.exact_loss] = EXACT_FIT
+        status += boundary_status(likelihood.at_boundary(fit.extras))
+        r2 = likelihood.explained(fit.loss, fit.extras, self.null_loss, self._null_eta, self.has_intercept)
+        r2 *= layout.order.shape[1] > self.has_intercept
+        coef = layout.outward(fit.coef, size)
+        variance, shift, diverging = np.full_like(coef, np.nan), np.zeros(len(coef)), np.zeros((len(coef), size))
+        if likelihood.has_exact_hessian or fit.separated.any():
+            task, at = Task(likelihood, layout.batch, self.offset), Parameters(fit.coef, fit.extras)
+            root = self._root(layout, task, at, fit.loss, fit.hessian)
+            variance, shift = self._variances(layout, root, fit.extras)
+        if fit.separated.any():
+            variance[fit.separated] = np.nan
+            diverging[fit.separated] = self._diverging(layout, root, fit)[fit.separated]
+        return Fits(fit.loss, r2, status.astype(float), coef, fit.extras, variance, shift, diverging)
 
-    def _or_poisson(self, fits: Fits, active: Flags) -> Fits:
-        """Take the Poisson limit wherever no finite θ fits better."""
-        limit = self.poisson_limit
-        assert limit is not None
-        best_possible = 0.0 if limit.full is None else limit.full.loss
-        constant = -2 * limit.likelihood.saturated
-        margin = 1e-7 + 10 * limit.likelihood.noise
-        rows = np.flatnonzero(fits.loss + margin >= best_possible + constant)
-        poisson = limit.solve(active[rows])
-        status = np.where(poisson.status == OK, POISSON_LIMIT, poisson.status)
-        poisson = poisson._replace(
-            loss=poisson.loss + constant, status=status, dispersion=np.full(len(rows), np.inf)
-        )
-        wins = poisson.loss <= fits.loss[rows] + margin
-        for column, replacement in zip(fits, poisson, strict=True):
-            column[rows[wins]] = replacement[wins]
+    @cached_property
+    def _null_eta(self) -> Floats:
+        return self.whole_task.predict(self.null.coef)[0]
+
+    def _root(self, layout: Layout, task: Task, at: Parameters, loss: Floats, hessian: Floats | None = None) -> Floats:
+        return covariance_root(task, at, loss, self.setting.n - layout.order.shape[1], hessian)
+
+    def _outward_root(self, layout: Layout, root: Floats) -> tuple[Floats, Floats]:
+        """Models × the root's columns × coefficients over all columns, and likewise the extras."""
+        (count, _, width), size = root.shape, self.n_predictors * layout.order.shape[1]
+        own = root[:, :size].swapaxes(1, 2).reshape(count, width * self.n_predictors, layout.order.shape[1])
+        coef = layout.outward(own, len(self.design.columns))
+        return coef.reshape(count, width, self.n_predictors, len(self.design.columns)), root[:, size:].swapaxes(1, 2)
+
+    def _variances(self, layout: Layout, root: Floats, extras: Floats) -> tuple[Floats, Floats]:
+        coef, moves = self._outward_root(layout, root)
+        coef, shift = self.design.restore(coef), self.family.mean_shift(extras)
+        variance = np.einsum("bwqj,bwqj->bqj", coef, coef)
+        if not shift.any():
+            return variance, shift
+        moved = (extras[:, None] + _SHIFT_DIFFERENCE * moves).reshape(-1, extras.shape[1])
+        slopes = (self.family.mean_shift(moved).reshape(moves.shape[:2]) - shift[:, None]) / _SHIFT_DIFFERENCE
+        return variance, (slopes * (slopes + 2 * coef[:, :, 0, 0])).sum(axis=1)
+
+    def _diverging(self, layout: Layout, root: Floats, fit: Maximum) -> Flags:
+        variance = (self._outward_root(layout, root)[0] ** 2).sum(axis=1).max(axis=1)
+        plain = layout.outward(np.tile(np.eye(layout.order.shape[1]), (len(root), 1, 1)), variance.shape[1])
+        usual = (plain**2).sum(axis=1)
+        is_complete = fit.loss < self.likelihood.separated_loss
+        return (usual > 0) & (~(variance < _UNBOUNDED_VARIANCE * usual) | is_complete[:, None])
+
+    def _finished(self, active: Flags, clock: Clock) -> Fits:
+        """The maxima with their variances, and with Firth's estimates in place of diverging ones."""
+        fits = self.maxima(active, clock)
+        rows = np.flatnonzero(np.isnan(fits.variance[:, 0, 0]))
+
+        def compute(new: Ints) -> Fits:
+            own = Fits._make(column[rows[new]] for column in fits)
+            is_separated = own.status % BOUNDARY == SEPARATION
+            for group in filter(len, (np.flatnonzero(is_separated), np.flatnonzero(~is_separated))):
+                part = Fits._make(column[group] for column in own)
+                for layout, task, at in self._at_estimates(active[rows[new[group]]], part):
+                    if is_separated[group[0]]:
+                        at = self._firth(layout, task, at, clock)
+                    here, root = group[layout.rows], self._root(layout, task, at, part.loss[layout.rows])
+                    own.coef[here], own.extras[here] = layout.outward(at.coef, len(self.design.columns)), at.extras
+                    own.variance[here], own.shift_variance[here] = self._variances(layout, root, at.extras)
+            return own
+
+        if len(rows):
+            for column, values in zip(fits, self._estimates.recall(active[rows], compute), strict=True):
+                column[rows] = values
         return fits
+
+    def _firth(self, layout: Layout, task: Task, at: Parameters, clock: Clock) -> Parameters:
+        """Extras that stand for intercepts diverge with the slopes. Any others stay as they are."""
+        frees_extras = not self.family.has_intercept
+        extras = self.null.extras.repeat(len(at.coef), axis=0) if frees_extras else at.extras
+        return reduce_bias(task, Parameters(layout.inward(self.null.coef), extras), frees_extras, clock)
+
+    def _at_estimates(self, active: Flags, fits: Fits) -> Iterator[tuple[Layout, Task, Parameters]]:
+        with np.errstate(all="ignore"):
+            for layout in self.design.layouts(active, self.n_predictors):
+                at = Parameters(layout.inward(fits.coef[layout.rows]), fits.extras[layout.rows])
+                yield layout, Task(self.likelihood, layout.batch, self.offset), at
+
+    def _table(self, members: Flags, ranks: Ints, fits: Fits) -> Models:
+        status = fits.status.astype(int)
+        log_likelihood = np.where(status == EXACT_FIT, np.inf, self.likelihood.log_likelihood(fits.loss))
+        return self._models(members, ranks, fits.loss, log_likelihood, fits.r2, status)
+
+    def _overdispersion(self, fits: Fits, rank: int) -> float:
+        """Pearson's ĉ of one model."""
+        with np.errstate(all="ignore"):
+            pearson = self.likelihood.pearson(self.whole_task.predict(fits.coef), fits.extras)
+        return float(pearson / self.residual_df[rank])

@@ -1,12 +1,11 @@
 """Joins the families' sums into weights, importance and averaged coefficients."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sk_aic._fitters.base import Scorer
-from sk_aic._inference.sums import full_average, log_sum_exp, merge
-from sk_aic._inference.weights import Weighed
+from sk_aic._fitters.base import Fitter
+from sk_aic._inference.sums import Weighed, full_average, log_sum_exp, merge
 from sk_aic._types import Floats
 
 
@@ -20,10 +19,10 @@ class Averages(NamedTuple):
     conditional: tuple[Floats, Floats]
 
 
-def combine(scorers: list[Scorer], weighed: list[Any], selected: Scorer) -> Averages:
+def combine(fitters: list[Fitter], weighed: list[Weighed | None], selected: Fitter) -> Averages:
     """Coefficients are averaged over the families that share the selected model's link."""
-    pairs = [(scorer, part) for scorer, part in zip(scorers, weighed, strict=True) if part]
-    parts: list[Weighed] = [part for _, part in pairs]
+    pairs = [(fitter, part) for fitter, part in zip(fitters, weighed, strict=True) if part]
+    parts = [part for _, part in pairs]
     log_weights = np.array([part.sums.log_weight for part in parts])
     log_total = log_sum_exp(log_weights)
     shares = np.exp(log_weights - log_total)
@@ -34,8 +33,7 @@ def combine(scorers: list[Scorer], weighed: list[Any], selected: Scorer) -> Aver
         for share, part, own in zip(shares, parts, present, strict=True)
     )
     weight_error = float(np.linalg.norm(shares * [part.weight_error for part in parts]))
-    is_identity = selected.family == "gaussian"
-    alike = [part.sums for scorer, part in pairs if (scorer.family == "gaussian") == is_identity]
+    alike = [part.sums for fitter, part in pairs if fitter.family.link == selected.family.link]
     sums = merge(selected.geometry, alike)
     is_exact = all(part.is_exact for part in parts)
     conditional = sums.mean, sums.variance

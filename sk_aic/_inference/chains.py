@@ -3,19 +3,20 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from sk_aic._compiled.jit import make_ready
+from sk_aic._compiled.tableau import TableauProblem, allocate_tableau
 from sk_aic._control import Control
-from sk_aic._inference.gibbs import run_chain
-from sk_aic._search.quadratic import Quadratic
+from sk_aic._inference.gibbs import Chain, run_chain
+from sk_aic._inference.modes import Modes
+from sk_aic._search.heuristics import Descent
 from sk_aic._subsets.rules import KEPT, OPEN, Rules, states_of
-from sk_aic._types import Flags, Floats, Ints
+from sk_aic._types import Flags, Floats, Ints, States
 
 N_CHAINS = 32  # in one round
 
 _LARGEST_ERROR = 0.1  # relative; past it, a few lucky draws decide an estimate of the total
-_STAGE_DRAWS, _STAGE_THINNING, _STAGE_SHARE = 64, 4, 0.2
+_STAGE_THINNING, _STAGE_SHARE = 4, 0.2
 
 
 class Draws(NamedTuple):
@@ -26,28 +27,28 @@ class Draws(NamedTuple):
 
 
 class Sampler:
-    def __init__(
-        self, quadratic: Quadratic, rules: Rules, anchor: Flags, seed: int, control: Control
-    ) -> None:
-        """`anchor` is a subset of high weight, where every chain starts."""
-        self.tableau, self.rules, self.control = quadratic.tableau(), rules, control
-        self.anchor = states_of(anchor)
-        self.seeds = np.random.default_rng(seed)
-        _refuse_cycles(rules)
+    def __init__(self, problem: TableauProblem, rules: Rules, modes: Modes, seed: int, control: Control) -> None:
+        self.tableau, self.rules, self.control = allocate_tableau(problem), rules, control
+        self.starts, self.jumps = states_of(modes.subsets), modes.jumps
+        self.anchor, self.n_chains, self.seeds = self.starts[0], 0, np.random.default_rng(seed)
         with control.paused():
-            self.draw(0, 1)  # compiles, and leaves the anchor in the tableau
-        if (self.tableau.state != self.anchor).any():
-            raise too_collinear()
+            make_ready(run_chain, lambda: (self.tableau, rules, self._chain(self.anchor, 0, 1, 0)))
+        descent = Descent(problem, rules, control)
+        self.anchor_score = descent.at(modes.subsets[0]).score
+        if (descent.tableau.state != self.anchor).any():
+            raise ValueError(
+                "There are too many candidates for exact weights, and the columns are too nearly "
+                "collinear to sample them. Remove near copies, narrow the search with "
+                'max_features or groups, or pass weights_over="kept".'
+            )
 
-    def draw(self, n_draws: int, thinning: int, rules: Rules | None = None) -> Draws:
-        seed, n_terms = int(self.seeds.integers(2**32)), len(self.anchor)
-        states = np.empty((n_draws, n_terms), dtype=np.int8)
-        scores, inclusion = np.empty(n_draws), np.zeros(n_terms)
-        log_total = run_chain(
-            *(self.tableau, rules or self.rules, self.anchor, seed, thinning),
-            *(states, scores, inclusion),
-        )
-        return Draws(states == KEPT, scores, inclusion, log_total)
+    def draw(self, n_draws: int, thinning: int, narrower: Rules | None = None) -> Draws:
+        """Chains start at each mode in turn, so that one they cannot leave shows as an error."""
+        start = self.anchor if narrower else self.starts[self.n_chains % len(self.starts)]
+        chain = self._chain(start, n_draws, thinning, self.seeds.integers(2**63))
+        self.n_chains += 1
+        log_total = run_chain(self.tableau, narrower or self.rules, chain)
+        return Draws(chain.draws == KEPT, chain.scores, chain.inclusion, log_total)
 
     def log_total(self, chains: list[Draws]) -> tuple[float, float]:
         """`log Σ exp(−score / 2)`, and its standard error.
@@ -57,9 +58,11 @@ class Sampler:
         share of the draws that fell in it.
         """
         root, log_share, variance = self.rules.root.copy(), 0.0, 0.0
+        n_draws = len(chains[0].scores)
         while True:
-            log_total, error = _pooled_total(chains)
-            if error <= _LARGEST_ERROR:
+            log_total, error = pooled_total(chains)
+            # With few draws, more stages would add more error than they remove.
+            if error <= _LARGEST_ERROR * max(64 / n_draws, 1.0) ** 0.5:
                 return log_total - log_share, float(np.sqrt(variance + error**2))
             terms, shares = self._narrow(chains, np.flatnonzero(root == OPEN))
             root[terms] = self.anchor[terms]
@@ -68,8 +71,11 @@ class Sampler:
             chains = []
             for _ in range(N_CHAINS):
                 self.control.check()
-                narrower = self.rules._replace(root=root)
-                chains.append(self.draw(_STAGE_DRAWS, _STAGE_THINNING, narrower))
+                chains.append(self.draw(n_draws, _STAGE_THINNING, self.rules._replace(root=root)))
+
+    def _chain(self, start: States, n_draws: int, thinning: int, seed: int) -> Chain:
+        draws, dice = np.empty((n_draws, len(start)), dtype=np.int8), np.array([seed], dtype=np.uint64)
+        return Chain(self.anchor, start, self.jumps, thinning, dice, start.copy(), draws, np.empty(n_draws), np.zeros(len(start)))
 
     def _narrow(self, chains: list[Draws], free: Ints) -> tuple[Ints, Floats]:
         """The terms to fix next, and per chain the share of draws that agree on all of them.
@@ -89,29 +95,10 @@ def standard_error(values: Floats) -> Floats:
     return values.std(axis=0, ddof=1) / np.sqrt(len(values))
 
 
-def too_collinear() -> ValueError:
-    return ValueError(
-        "There are too many candidates for exact weights, and the columns are too nearly "
-        "collinear to sample them. Remove near copies, narrow the search with max_features or "
-        "groups, or pass compute_weights=False."
-    )
-
-
-def _pooled_total(chains: list[Draws]) -> tuple[float, float]:
+def pooled_total(chains: list[Draws]) -> tuple[float, float]:
     """Each chain's estimate of the anchor's share is unbiased, so those are what is averaged."""
     log_totals = np.array([chain.log_total for chain in chains])
     if log_totals.min() == np.inf:
         return np.inf, np.inf
     shares = np.exp(log_totals.min() - log_totals)
     return log_totals.min() - np.log(shares.mean()), float(standard_error(shares / shares.mean()))
-
-
-def _refuse_cycles(rules: Rules) -> None:
-    """A chain moves one term at a time, so terms that need each other would never move."""
-    needs, size = rules.needs[(rules.root[rules.needs] == OPEN).all(axis=1)], len(rules.root)
-    graph = coo_array((np.ones(len(needs)), tuple(needs.T.astype(np.int32))), shape=(size, size))
-    if connected_components(graph, connection="strong")[0] < size:
-        raise ValueError(
-            "Weights cannot be sampled while requires makes terms need each other. Join those "
-            "terms with groups instead."
-        )

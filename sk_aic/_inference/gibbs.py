@@ -1,106 +1,149 @@
 """Samples subsets in proportion to `exp(−score / 2)`."""
 
 from math import exp, inf, log
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sk_aic._compiled.jit import entry_point, kernel
-from sk_aic._compiled.tableau import (
-    Tableau,
-    current_score,
-    flip,
-    flipped_score,
-    load,
-    may_flip,
-)
-from sk_aic._subsets.rules import KEPT, OPEN, Rules
-from sk_aic._types import Floats, States
+from sk_aic._compiled.machine import bare
+from sk_aic._compiled.tableau import Tableau, current_score, flip, flipped_score, load, may_flip
+from sk_aic._search.walk import propagate
+from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules
+from sk_aic._types import Flags, Floats, States
+
+_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)  # Knuth's
+_JUMPS_PER_SCAN = 4
+_LARGEST_LOG_ODDS = 300.0  # whose exponential can still be summed
+
+
+class Chain(NamedTuple):
+    anchor: States  # a subset of high weight
+    start: States
+    jumps: Flags
+    thinning: int
+    dice: Any  # one unsigned integer. Numba's own generator belongs to the caller
+    proposal: States
+    draws: States
+    scores: Floats
+    inclusion: Floats  # per term, the mean of its conditional probabilities
 
 
 @entry_point
-def run_chain(
-    tableau: Tableau,
-    rules: Rules,
-    anchor: States,
-    seed: int,
-    thinning: int,
-    draws: States,
-    scores: Floats,
-    inclusion: Floats,
-) -> float:
-    """Fill `draws` and their `scores`, and sum each term's conditional probabilities.
+def run_chain(tableau: Tableau, rules: Rules, chain: Chain) -> float:
+    """Fill the draws, their scores and the inclusion.
 
     Returns an estimate of `log Σ exp(−score / 2)` by Chib's method: the anchor's share of the
     weight is the mean probability that one scan moves a draw to it.
     """
-    np.random.seed(seed)  # noqa: NPY002 (Numba's own generator, private to this thread)
-    load(tableau, anchor)
-    anchor_score, arrivals = current_score(tableau), 0.0
-    warm_up = len(draws) * thinning // 4
-    # At a limit on size a scan can hardly move, and swaps do the mixing.
-    is_limited = rules.min_size > 0 or rules.max_size < len(anchor)
-    n_swaps = 1 + is_limited * min(rules.max_size // 2, 7)
-    for sweep in range(warm_up):  # from hot to cold, so that chains start in different places
-        scan(tableau, rules, min(0.4 + 1.2 * sweep / warm_up, 1.0), inclusion, 0.0)
-        for _ in range(n_swaps):
-            swap(tableau, rules)
-    for draw in range(len(draws)):
-        for _ in range(thinning):
-            scan(tableau, rules, 1.0, inclusion, 1.0 / (thinning * len(draws)))
-            for _ in range(n_swaps):
-                swap(tableau, rules)
-        for term in range(len(anchor)):
-            draws[draw, term] = tableau.state[term]
-        scores[draw] = current_score(tableau)
-        arrivals += arrival_probability(tableau, rules, anchor)
-        load(tableau, draws[draw])  # which also clears the rounding errors of the updates
-    return -anchor_score / 2 - log(arrivals / len(draws)) if arrivals > 0.0 else inf
+    return draw_all(bare(tableau), bare(rules), bare(chain))
 
 
 @kernel
-def uniform() -> float:
-    return np.random.random()  # noqa: NPY002
+def draw_all(tableau: Tableau, rules: Rules, chain: Chain) -> float:
+    n_draws, arrivals = len(chain.draws), 0.0
+    load(tableau, chain.start)
+    warm_up = max(n_draws * chain.thinning // 4, 8)
+    for step in range(warm_up):  # from hot to cold, so that chains start in different places
+        move(tableau, rules, chain, min(0.4 + 1.2 * step / warm_up, 1.0), 0.0)
+    for draw in range(n_draws):
+        for _ in range(chain.thinning):
+            move(tableau, rules, chain, 1.0, 1.0 / (chain.thinning * n_draws))
+        for term in range(len(chain.anchor)):
+            chain.draws[draw, term] = tableau.state[term]
+        chain.scores[draw] = current_score(tableau)
+        arrivals += arrival_probability(tableau, rules, chain.anchor)
+        load(tableau, chain.draws[draw])  # which also clears the rounding errors of the updates
+    load(tableau, chain.anchor)
+    return -current_score(tableau) / 2 - log(arrivals / n_draws) if arrivals > 0.0 else inf
+
+
+@kernel
+def move(tableau: Tableau, rules: Rules, chain: Chain, heat: float, share: float) -> None:
+    scan(tableau, rules, chain, heat, share)
+    # At a limit on size a scan can hardly move, and swaps do the mixing.
+    is_limited = rules.min_size > 0 or rules.max_size < len(chain.anchor)
+    for _ in range(1 + is_limited * min(rules.max_size // 2, 7)):
+        swap(tableau, rules, chain)
+    # A jump tried twice may undo itself, so the number of tries is random too.
+    for _ in range(_JUMPS_PER_SCAN if len(chain.jumps) else 0):
+        which = int(uniform(chain) * (len(chain.jumps) + 1))
+        if which < len(chain.jumps):
+            jump(tableau, rules, chain, chain.jumps[which], heat)
+
+
+@kernel
+def uniform(chain: Chain) -> float:
+    chain.dice[0] = chain.dice[0] * _MULTIPLIER + _INCREMENT
+    return (chain.dice[0] >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
 def flip_probability(tableau: Tableau, rules: Rules, term: int, score: float, heat: float) -> float:
-    size = tableau.counts[1] + (-1 if tableau.state[term] == KEPT else 1)
+    size = tableau.totals[0]["size"] + (-1 if tableau.state[term] == KEPT else 1)
     if not (rules.min_size <= size <= rules.max_size and may_flip(rules, tableau.state, term)):
         return 0.0
     return 1.0 / (1.0 + exp(heat * (flipped_score(tableau, term) - score) / 2))
 
 
 @kernel
-def scan(tableau: Tableau, rules: Rules, heat: float, inclusion: Floats, share: float) -> None:
+def scan(tableau: Tableau, rules: Rules, chain: Chain, heat: float, share: float) -> None:
     """Redraw each term given the others."""
     score = current_score(tableau)
-    for term in range(len(inclusion)):
-        probability = flip_probability(tableau, rules, term, score, heat)
-        inclusion[term] += share * (1 - probability if tableau.state[term] == KEPT else probability)
-        if uniform() < probability:
+    for term in range(len(chain.anchor)):
+        chance = flip_probability(tableau, rules, term, score, heat)
+        chain.inclusion[term] += share * (1 - chance if tableau.state[term] == KEPT else chance)
+        if uniform(chain) < chance:
             flip(tableau, term)
             score = current_score(tableau)
 
 
 @kernel
-def swap(tableau: Tableau, rules: Rules) -> None:
+def swap(tableau: Tableau, rules: Rules, chain: Chain) -> None:
     """Drop a random term and redraw its replacement, to move between exclusive rivals."""
     state, leaving, n_seen = tableau.state, -1, 0
     for term in range(len(state)):
         if state[term] == KEPT and rules.root[term] == OPEN:
             n_seen += 1
-            leaving = term if uniform() * n_seen < 1.0 else leaving
+            leaving = term if uniform(chain) * n_seen < 1.0 else leaving
     if leaving < 0 or not may_flip(rules, state, leaving):
         return
     score, entering, total = current_score(tableau), leaving, 1.0
     flip(tableau, leaving)
     for term in range(len(state)):
         if state[term] != KEPT and term != leaving and may_flip(rules, state, term):
-            rival = flipped_score(tableau, term)
-            weight = exp(min((score - rival) / 2, 300.0)) if rival < inf else 0.0
+            weight = exp(min((score - flipped_score(tableau, term)) / 2, _LARGEST_LOG_ODDS))
             total += weight
-            entering = term if uniform() * total < weight else entering
+            entering = term if uniform(chain) * total < weight else entering
     flip(tableau, entering)
+
+
+@kernel
+def jump(tableau: Tableau, rules: Rules, chain: Chain, terms: Flags, heat: float) -> None:
+    """Flip several terms at once, by Metropolis's rule."""
+    proposal, score = chain.proposal, current_score(tableau)
+    for term in range(len(terms)):
+        if terms[term] and rules.root[term] != OPEN:
+            return
+        proposal[term] = KEPT if (tableau.state[term] == KEPT) != terms[term] else DROPPED
+    if propagate(rules, proposal, rules.min_size, rules.max_size) < 0:
+        return
+    if reach(tableau, proposal) and uniform(chain) < exp(heat * (score - current_score(tableau)) / 2):
+        return
+    for term in range(len(terms)):
+        proposal[term] = KEPT if (proposal[term] == KEPT) != terms[term] else DROPPED
+    reach(tableau, proposal)
+
+
+@kernel
+def reach(tableau: Tableau, state: States) -> bool:
+    """Terms leave before others enter, which they might otherwise keep out."""
+    is_whole = True
+    for step in range(2 * len(state)):
+        term, is_entering = step % len(state), step >= len(state)
+        if tableau.state[term] != state[term] and (state[term] == KEPT) == is_entering:
+            is_whole &= flip(tableau, term)
+    return is_whole
 
 
 @kernel

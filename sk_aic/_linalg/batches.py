@@ -1,48 +1,60 @@
 """The matrix products of many models at once, each on its own subset of the columns."""
 
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from sk_aic._types import Floats, Ints
 
+_CELLS = 2**20  # of one model's columns, that are scaled at a time
+
 
 class Batch(Protocol):
-    """The columns of several models. Each method concerns the models numbered in `which`."""
+    """The columns of several models."""
 
-    def predict(self, which: Any, coef: Floats) -> Floats:
+    @property
+    def columns(self) -> Floats:
+        """Models × columns × rows."""
+
+    def take(self, models: Ints) -> "Batch":
+        """Some of the models, in rising order."""
+
+    def predict(self, coef: Floats) -> Floats:
         """Models × linear predictors × rows, from models × linear predictors × columns."""
 
-    def project(self, which: Any, residual: Floats) -> Floats:
+    def project(self, residual: Floats) -> Floats:
         """The transpose of `predict`."""
 
-    def weigh(self, which: Any, curvature: Floats) -> Floats:
-        """`XᵀWX` for every row of weights in `curvature`: models × pairs × columns × columns."""
+    def weigh(self, curvature: Floats) -> Floats:
+        """`XᵀWX` for every row of weights in `curvature`: models × those × columns × columns."""
 
 
 class OwnColumns:
     """A copy of the columns for each model."""
 
     def __init__(self, columns: Floats) -> None:
-        self.columns = columns  # models × columns × rows
+        self.columns = columns
 
-    def _of(self, which: Ints) -> Floats:
-        return self.columns if len(which) == len(self.columns) else self.columns[which]
+    def take(self, models: Ints) -> "OwnColumns":
+        return self if len(models) == len(self.columns) else OwnColumns(self.columns[models])
 
-    def predict(self, which: Ints, coef: Floats) -> Floats:
-        return coef @ self._of(which)
+    def predict(self, coef: Floats) -> Floats:
+        return coef @ self.columns
 
-    def project(self, which: Ints, residual: Floats) -> Floats:
-        return residual @ self._of(which).swapaxes(1, 2)
+    def project(self, residual: Floats) -> Floats:
+        return residual @ self.columns.swapaxes(1, 2)
 
-    def weigh(self, which: Ints, curvature: Floats) -> Floats:
-        columns = self._of(which)
-        total = np.zeros((*curvature.shape[:2], columns.shape[1], columns.shape[1]))
-        step = max(256, 2**16 // max(columns.shape[1], 1))  # so that the scaled copy stays in cache
-        for start in range(0, columns.shape[2], step):
-            part = columns[:, None, :, start : start + step]
-            total += (part * curvature[:, :, None, start : start + step]) @ part.swapaxes(2, 3)
+    def weigh(self, curvature: Floats) -> Floats:
+        _, width, n_rows = self.columns.shape
+        total = np.zeros((*curvature.shape[:2], width, width))
+        is_square = width > 12 and curvature.min() >= 0  # BLAS then does half of the work
+        factors = np.sqrt(curvature) if is_square else curvature
+        step = max(_CELLS // max(width, 1), 1024)
+        for span in (slice(start, start + step) for start in range(0, n_rows, step)):
+            part = self.columns[:, None, :, span]
+            scaled = part * factors[:, :, None, span]
+            total += scaled @ (scaled if is_square else part).swapaxes(2, 3)
         return total
 
 
@@ -64,20 +76,32 @@ class SharedColumns:
     """All models read one matrix; `order` says which of its rows are each one's columns."""
 
     def __init__(self, products: Products, order: Ints) -> None:
-        self.columns, self.order = products.columns, order
-        self.pairs, index = products.pairs
-        self.pair_order = index[order[:, :, None], order[:, None]].reshape(len(order), -1)
+        self.products, self.order = products, order
 
-    def predict(self, which: Ints, coef: Floats) -> Floats:
-        spread = np.zeros((*coef.shape[:2], len(self.columns)), dtype=self.columns.dtype)
-        spread[np.arange(len(which))[:, None], :, self.order[which]] = coef.swapaxes(1, 2)
-        return _multiply(spread, self.columns)
+    @cached_property
+    def columns(self) -> Floats:
+        return self.products.columns[self.order]
 
-    def project(self, which: Ints, residual: Floats) -> Floats:
-        return _pick(_multiply(residual, self.columns.T), self.order[which])
+    @cached_property
+    def _pair_order(self) -> Ints:
+        index = self.products.pairs[1]
+        return index[self.order[:, :, None], self.order[:, None]].reshape(len(self.order), -1)
 
-    def weigh(self, which: Ints, curvature: Floats) -> Floats:
-        sums = _pick(_multiply(curvature, self.pairs.T), self.pair_order[which])
+    def take(self, models: Ints) -> "SharedColumns":
+        is_all = len(models) == len(self.order)
+        return self if is_all else SharedColumns(self.products, self.order[models])
+
+    def predict(self, coef: Floats) -> Floats:
+        columns = self.products.columns
+        spread = np.zeros((*coef.shape[:2], len(columns)), dtype=columns.dtype)
+        spread[np.arange(len(coef))[:, None], :, self.order] = coef.swapaxes(1, 2)
+        return _multiply(spread, columns)
+
+    def project(self, residual: Floats) -> Floats:
+        return _pick(_multiply(residual, self.products.columns.T), self.order)
+
+    def weigh(self, curvature: Floats) -> Floats:
+        sums = _pick(_multiply(curvature, self.products.pairs[0].T), self._pair_order)
         return sums.reshape(*sums.shape[:2], self.order.shape[1], self.order.shape[1])
 
 
@@ -90,22 +114,3 @@ def _pick(stack: Floats, places: Ints) -> Floats:
     """Each model's own places along the last axis, in double precision."""
     starts = np.arange(0, stack.size, stack.shape[2]).reshape(*stack.shape[:2], 1)
     return stack.take(starts + places[:, None]).astype(float, copy=False)
-
-
-def predict(batch: Batch, which: Ints, coef: Floats, offset: Floats | None) -> Floats:
-    eta = batch.predict(which, coef)
-    if offset is not None:
-        eta += offset
-    return eta
-
-
-def hessians(batch: Batch, which: Ints, curvature: Floats, n_predictors: int) -> Floats:
-    """One matrix per model, over its coefficients in the order linear predictor, then column."""
-    blocks = batch.weigh(which, curvature)
-    count, _, width, _ = blocks.shape
-    blocks = blocks.reshape(count, n_predictors, n_predictors, width, width)
-    matrices = blocks.swapaxes(2, 3).reshape(count, n_predictors * width, n_predictors * width)
-    # Separation makes a Hessian singular in the limit. This ridge leaves the maximum where it is.
-    diagonals = np.einsum("bii->bi", matrices)
-    diagonals += 2e-15 * diagonals + 1e-22 * diagonals.max(axis=1, keepdims=True, initial=1e-170)
-    return matrices

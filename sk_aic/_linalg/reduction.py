@@ -1,18 +1,25 @@
 """Reduce `[X y]` to a small factor with the same inner products, one block of rows at a time."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
+from sk_aic._linalg.tolerances import (
+    EPSILON,
+    HUGE,
+    LARGEST_TOLERANCE,
+    SMALLEST_TOLERANCE,
+    TINY,
+    gram_is_accurate,
+)
 from sk_aic._types import Floats
 
-EPSILON = float(np.finfo(float).eps)
-
 _BLOCK_CELLS = 2**16  # a block should stay in the processor's cache
-_SMALLEST_TOLERANCE = 1e-11  # NIST's Filip has full rank with a pivot of 1e-8
-_LARGEST_TOLERANCE = 1e-5
+_UNDERFLOWING = 1e-20  # around a smaller mean, a sum of squares of 0 may only have underflowed
+_OFF_CENTRE = 30.0  # a shift that inflates a sum of squares more than this loses too many digits
 
 
 class Rows(NamedTuple):
@@ -37,9 +44,9 @@ class NotFiniteError(ValueError):
     """The matrix holds NaN or infinity, in the columns given as the only argument."""
 
 
-def gram_is_accurate(condition: float, n: float) -> bool:
-    """Whether squaring the condition number leaves scores exact to about 1e-6 or better."""
-    return condition <= 1e5 and condition * n <= 1e10
+@cache
+def precision_of(dtype: np.dtype) -> float:
+    return max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
 
 
 def reduce_rows(
@@ -78,18 +85,17 @@ def _by_cholesky(
     gram = gram if intercept else gram[1:, 1:]
     squares, constant = gram.diagonal(), None
     if not squares.all():
-        # A bias column stands in as a unit vector. Near zero, a square may only have underflowed.
-        constant = np.flatnonzero((squares[-width:-1] == 0) & (np.abs(shift[:-1]) > 1e-20))
+        # A bias column stands in as a unit vector.
+        constant = np.flatnonzero((squares[-width:-1] == 0) & (np.abs(shift[:-1]) > _UNDERFLOWING))
         gram[constant + 1, constant + 1] = 1.0
-    if not 1e-200 < squares.min() <= squares.max() < 1e200:
+    if not TINY**2 < squares.min() <= squares.max() < HUGE**2:
         return None
     triangle, failed = lapack.dpotrf(gram)
     if failed:
         return None
     reduction = _standardise(triangle, shift, 1.0, rows.epsilon, intercept)
     n = rows.n_rows if weights is None else max(rows.n_rows, float(weights.sum()))
-    # A shift far from the mean loses as many digits as collinearity does.
-    is_centred = (squares[-width:] < 30 * reduction.scale**2).all()
+    is_centred = (squares[-width:] < _OFF_CENTRE * reduction.scale**2).all()
     if not (is_centred and gram_is_accurate(reduction.condition, n)):
         return None
     if constant is None:
@@ -163,5 +169,5 @@ def _standardise(
     varies = norm > noise
     norm = np.where(varies, norm, 1.0)
     factor = triangle * (varies / norm)
-    tolerance = np.minimum(_SMALLEST_TOLERANCE + 4 * varies * noise / norm, _LARGEST_TOLERANCE)
+    tolerance = np.minimum(SMALLEST_TOLERANCE + 4 * varies * noise / norm, LARGEST_TOLERANCE)
     return Reduction(factor, centre, norm * unit, tolerance, condition_of(factor))

@@ -6,44 +6,41 @@ from typing import Any
 
 import numpy as np
 
-from sk_aic._fitters.base import CLASSES
+from sk_aic._families import FAMILIES
+from sk_aic._options import check_count
 from sk_aic._report.document import Block, Column, Summary
+from sk_aic._results.state import Fitted
 from sk_aic._results.tables import (
-    check_count,
+    WEIGHTS_ADVICE,
+    are_slopes,
     coefficient_labels,
     coefficient_table,
     format_weights,
 )
 from sk_aic._subsets.counting import count_subsets
 from sk_aic._subsets.rules import Rules
+from sk_aic._words import counted
 
 _COUNTING_EFFORT = 2**13  # enough for twelve main effects with all their pairs
-_FAMILY_NAMES = {
-    "gaussian": "Gaussian",
-    "poisson": "Poisson",
-    "negative_binomial": "negative binomial",
-    "gamma": "Gamma",
-}
-_DISPERSIONS = {"theta_": "theta", "shape_": "shape", "c_hat_": "c-hat"}
+_AMBIGUOUS = "(!)"
 
 
-def summarise(selector: Any, max_rows: int) -> Summary:
+def summarise(fitted: Fitted, max_rows: int, exponentiate: bool, standardize: bool) -> Summary:
     check_count(max_rows, "max_rows")
-    facts = selector._facts
-    blocks: list[Block] = [
-        f"{_candidates(selector)} {_proof(selector)} {_weights(selector)}",
-        _selected(selector),
-        _ranked_models(selector, max_rows),
-        _coefficients(selector),
-        _caveat(selector),
-    ]
+    facts = fitted["_facts"]
+    blocks: list[Block] = [f"{_candidates(fitted)} {_proof(fitted)} {_weights(fitted)}", _selected(fitted), *facts["notes"]]
+    blocks += [_ranked_models(fitted, max_rows), _coefficients(fitted, exponentiate, standardize)]
+    if not np.isnan(fitted["_coefficients"]["best"]["std_error"]).all():
+        blocks += [_tests(fitted), _caveat(fitted)]
+    if "random_variances_" in fitted:
+        blocks.append(_random_intercepts(fitted))
     if facts["weights"]:
-        blocks.append(_importance(selector))
+        blocks.append(_importance(fitted))
     return Summary(f"Model selection by {facts['criterion']}", blocks)
 
 
-def _candidates(selector: Any) -> str:
-    facts = selector._facts
+def _candidates(fitted: Fitted) -> str:
+    facts = fitted["_facts"]
     count, is_exact = facts["n_weighed"], True
     if count is None:
         count = facts["n_listed"]
@@ -52,64 +49,59 @@ def _candidates(selector: Any) -> str:
         count *= len(facts["families"])
         is_exact &= facts["all_are_candidates"]
     shown = f"{count:,}" if count < 10**15 else f"{Decimal(count):.2e}"
-    families = ", ".join(map(_family, facts["families"]))
-    n_terms = len(selector.term_names_)
+    families = ", ".join(FAMILIES[name].label for name in facts["families"])
+    events = " events" * FAMILIES[fitted["family_"]].is_censored
     return (
         f"{'' if is_exact else 'At most '}{shown} candidate model{'s' * (count != 1)} "
-        f"({families}) from {n_terms} term{'s' * (n_terms != 1)}, n = {facts['n']:,.0f}."
+        f"({families}) from {counted(len(fitted['term_names_']), 'term')}, n = {facts['n']:,.0f}{events}."
     )
 
 
-def _proof(selector: Any) -> str:
-    rest = "" if selector._facts["is_complete"] else " The ranking may miss some models."
-    if selector.is_optimal_:
+def _proof(fitted: Fitted) -> str:
+    is_complete = fitted["_facts"]["is_complete"]
+    rest = "" if is_complete else " The ranking may miss some models."
+    if fitted["is_optimal_"]:
         return f"The minimum is proved.{rest}"
-    if selector._facts["is_complete"]:
+    if is_complete:
         return "The minimum is not proved: some fits did not converge."
-    return (
-        f"The minimum is not proved: it may lie up to {selector.optimality_gap_:.3g} lower.{rest}"
-    )
+    return f"The minimum is not proved: it may lie up to {fitted['optimality_gap_']:.3g} lower.{rest}"
 
 
-def _weights(selector: Any) -> str:
-    if selector._facts["weights"] == "exact":
+def _weights(fitted: Fitted) -> str:
+    kind = fitted["_facts"]["weights"]
+    if kind == "exact":
         return "Akaike weights are exact, over all candidates."
-    if selector._facts["weights"] == "sampled":
+    if kind == "kept":
+        return f"Akaike weights and averages are over the {counted(len(fitted['results_']['k']), 'kept model')} alone."
+    if kind == "sampled":
         return (
             "Akaike weights are sampled over all candidates, with a Monte Carlo standard error of "
-            f"{selector.weight_error_:.1%} of each weight."
+            f"{fitted['weight_error_']:.1%} of each weight."
         )
-    return "Akaike weights were not computed; pass compute_weights=True."
+    return f"Akaike weights were not computed; pass {WEIGHTS_ADVICE}."
 
 
-def _selected(selector: Any) -> str:
-    facts = selector._facts
-    details = [
-        f"{facts['criterion']} = {selector.criterion_value_:.2f}",
-        f"log-likelihood = {selector.log_likelihood_:.2f}",
+def _selected(fitted: Fitted) -> str:
+    facts, family = fitted["_facts"], FAMILIES[fitted["family_"]]
+    details = [family.label] * (len(facts["families"]) > 1) + [
+        f"{facts['criterion']} = {fitted['criterion_value_']:.2f}",
+        f"log-likelihood = {fitted['log_likelihood_']:.2f}",
         f"k = {facts['k']}",
     ]
-    details += [
-        f"{word} = {getattr(selector, name):.4g}"
-        for name, word in _DISPERSIONS.items()
-        if hasattr(selector, name)
-    ]
-    if len(facts["families"]) > 1:
-        details.insert(0, _family(selector.family_))
-    if facts["status"] != "ok":
-        details.append(facts["status"])
-    text = f"Selected: {_terms(selector.best_terms_)} ({', '.join(details)})."
-    if selector.best_terms_ != selector.results_["terms"][0]:
+    details += [f"{name.replace('_', '-')} = {value:.4g}" for name, value in facts["dispersions"].items() if name != "variance"]
+    details += [facts["status"]] * (facts["status"] != "ok")
+    text = f"Selected: {_terms(fitted['best_terms_'])} ({', '.join(details)})."
+    if fitted["best_terms_"] != fitted["results_"]["terms"][0]:
         text += " It has the fewest parameters within the parsimony margin of the minimum."
-    if (offset := selector._predictor["offset"]) is not None:
-        name = getattr(selector, "feature_names_in_", {offset: f"x{offset}"})[offset]
+    if (offset := fitted["_predictor"]["offset"]) is not None:
+        name = fitted["feature_names_in_"][offset] if "feature_names_in_" in fitted else f"x{offset}"
         text += f" Every model has the offset {name}."
     return text
 
 
-def _ranked_models(selector: Any, max_rows: int) -> tuple[str, list[Column]]:
-    facts, total = selector._facts, len(selector.results_["k"])
-    rows = {name: column[:max_rows] for name, column in selector.results_.items()}
+def _ranked_models(fitted: Fitted, max_rows: int) -> Block:
+    facts, total = fitted["_facts"], len(fitted["results_"]["k"])
+    rows = {name: column[:max_rows] for name, column in fitted["results_"].items()}
     columns = [
         Column("", _format(range(1, len(rows["k"]) + 1), "d")),
         Column("k", _format(rows["k"], "d")),
@@ -122,68 +114,85 @@ def _ranked_models(selector: Any, max_rows: int) -> tuple[str, list[Column]]:
         columns.append(Column("cum.", format_weights(rows["cumulative_weight"])))
     columns.append(Column("R2", _format(rows["r2"], ".3f")))
     if len(facts["families"]) > 1:
-        columns.append(Column("family", [*map(_family, rows["family"])], True))
+        columns.append(Column("family", [FAMILIES[name].label for name in rows["family"]], True))
     if any(status != "ok" for status in rows["status"]):
-        columns.append(Column("status", rows["status"], True))
+        columns.append(Column("status", list(rows["status"]), True))
     columns.append(Column("terms", [_terms(terms) for terms in rows["terms"]], True))
-    return "Ranked models" + (
-        f" (first {max_rows} of {total:,})" if total > max_rows else ""
-    ), columns
+    return "Ranked models" + f" (first {max_rows} of {total:,})" * (total > max_rows), columns
 
 
-def _coefficients(selector: Any) -> tuple[str, list[Column]]:
-    best = coefficient_table(selector, "best", 0.95)
-    tables = {"": best}
-    if selector._facts["weights"]:
-        tables["averaged "] = coefficient_table(selector, "full", 0.95)
-    names = coefficient_labels([*tables.values()][-1])
+def _coefficients(fitted: Fitted, exponentiate: bool, standardize: bool) -> Block:
+    kinds = {"selected": "best"} | ({"averaged": "full"} if fitted["_facts"]["weights"] else {})
+    tables = {heading: coefficient_table(fitted, kind, 0.95, exponentiate, standardize) for heading, kind in kinds.items()}
+    names = list(dict.fromkeys(name for table in reversed(tables.values()) for name in coefficient_labels(table)))
     columns = [Column("", names, True)]
-    for prefix, table in tables.items():
-        rows = {name: row for row, name in enumerate(coefficient_labels(table))}
-        cells = [
-            ["" if name not in rows else _number(table[key][rows[name]]) for name in names]
-            for key in ("estimate", "std_error", "lower", "upper")
-        ]
-        headings = (prefix.strip() or "selected", "SE", "2.5%", "97.5%")
-        columns += [Column(*pair) for pair in zip(headings, cells, strict=True)]
-    return f"Coefficients{_scale(selector)}", columns
+    for heading, table in tables.items():
+        rows = [*map({name: row for row, name in enumerate(coefficient_labels(table))}.get, names)]
+        for key, own in {"estimate": heading, "std_error": "SE", "lower": "2.5%", "upper": "97.5%"}.items():
+            columns.append(Column(own, ["" if row is None else _number(table[key][row]) for row in rows]))
+        if "is_ambiguous" in table:
+            columns.append(Column("", [_AMBIGUOUS * bool(row is not None and table["is_ambiguous"][row]) for row in rows]))
+    return f"Coefficients{_scale(fitted, exponentiate, standardize)}", columns
 
 
-def _scale(selector: Any) -> str:
-    if selector.family_ == "gaussian":
-        return ""
-    if selector.family_ not in CLASSES:
-        return " (log scale)"
-    if selector._predictor["is_proportion"]:
-        return " (log odds)"
-    return f" (log odds against class {selector.classes_[0]})"
+def _scale(fitted: Fitted, exponentiate: bool, standardize: bool) -> str:
+    family = FAMILIES[fitted["family_"]]
+    scale = f"{family.ratio}s, with the SE of their log" if exponentiate else family.scale
+    if "classes_" in fitted and family.has_intercept and not fitted["_predictor"]["is_proportion"]:
+        scale += f" against class {fitted['classes_'][0]}"
+    parts = [part for part in (scale, "per SD of each numeric column" * standardize) if part]
+    return f" ({', '.join(parts)})" if parts else ""
 
 
-def _caveat(selector: Any) -> str:
-    text = (
-        "The selected model's standard errors ignore that it was selected, so they are too small."
-    )
-    if selector._facts["weights"]:
+def _tests(fitted: Fitted) -> Block:
+    table, ratio = coefficient_table(fitted, "best"), FAMILIES[fitted["family_"]].ratio
+    columns = [
+        Column("", coefficient_labels(table), True),
+        Column("z" if fitted["_coefficients"]["best"]["df"] == np.inf else "t", _format(table["statistic"], ".2f")),
+        Column("p-value", _format(table["p_value"], ".3g")),
+    ]
+    effects = {}
+    if ratio:
+        ratios = coefficient_table(fitted, "best", exponentiate=True)
+        effects = {ratio: ratios["estimate"], "2.5%": ratios["lower"], "97.5%": ratios["upper"]}
+    if fitted["_facts"]["deviations"] is not None:
+        effects["per SD"] = coefficient_table(fitted, "best", 0.95, bool(ratio), True)["estimate"]
+    for heading, values in effects.items():
+        columns.append(Column(heading, [_number(v) * bool(is_slope) for v, is_slope in zip(values, are_slopes(fitted, "best"), strict=True)]))
+    return "Tests and effects in the selected model (they ignore the selection)", columns
+
+
+def _caveat(fitted: Fitted) -> str:
+    text = "The selected model's standard errors ignore that it was selected, so they and its p-values are too small."
+    if fitted["_facts"]["weights"]:
+        text += " The averaged ones include that uncertainty; the average counts a coefficient as zero where its term is absent."
+    if fitted["_facts"]["weights"] and fitted["_facts"]["ambiguous"]:
         text += (
-            " The averaged ones include that uncertainty; the average counts a coefficient as "
-            "zero where its term is absent."
+            f" An average marked {_AMBIGUOUS} is ambiguous: through a linear dependence or an empty "
+            "cell, its coefficient means different things in different models."
         )
     return text
 
 
-def _importance(selector: Any) -> tuple[str, list[Column]]:
-    order = np.argsort(-selector.importance_, kind="stable")
+def _random_intercepts(fitted: Fitted) -> Block:
+    variances = fitted["random_variances_"]
+    levels = [f"{len(fitted['random_effects_'][name]):,}" for name in variances]
+    names, values = list(variances), list(variances.values())
+    if (residual := fitted["_facts"]["dispersions"].get("variance")) is not None:
+        names, values, levels = [*names, "(residual)"], [*values, residual], [*levels, ""]
+    columns = [Column("", names, True), Column("levels", levels), Column("variance", [*map(_number, values)])]
+    return "Random intercepts in the selected model", [*columns, Column("SD", [*map(_number, np.sqrt(values))])]
+
+
+def _importance(fitted: Fitted) -> Block:
+    order = np.argsort(-fitted["importance_"], kind="stable")
     columns = [
-        Column("", selector.term_names_[order], True),
-        Column("weight", _format(selector.importance_[order], ".3f")),
+        Column("", list(fitted["term_names_"][order]), True),
+        Column("weight", _format(fitted["importance_"][order], ".3f")),
     ]
-    if selector._facts["weights"] == "sampled":
-        columns.append(Column("MC error", _format(selector.importance_error_[order], ".3f")))
+    if fitted["_facts"]["weights"] == "sampled":
+        columns.append(Column("MC error", _format(fitted["importance_error_"][order], ".3f")))
     return "Importance (summed weight of the candidates that hold the term)", columns
-
-
-def _family(family: str) -> str:
-    return _FAMILY_NAMES.get(family, family)
 
 
 def _terms(terms: tuple[str, ...]) -> str:
@@ -191,7 +200,7 @@ def _terms(terms: tuple[str, ...]) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:#.4g}".rstrip(".") if np.isfinite(value) else "n/a"
+    return "n/a" if np.isnan(value) else f"{value:#.4g}".rstrip(".")
 
 
 def _format(values: Iterable[Any], layout: str) -> list[str]:

@@ -1,208 +1,210 @@
-"""The fitted attributes: arrays, lists and dicts only, so that a pickle outlives this code."""
-
-from typing import Any
+"""From a finished run to the fitted state."""
 
 import numpy as np
 
-from sk_aic._analysis import Analysis
+from sk_aic._control import Clock, OutOfTime
 from sk_aic._criteria import QUASI, label
-from sk_aic._fitters.base import FAMILIES, Scorer
+from sk_aic._fitters.base import Estimates, Fitter
+from sk_aic._fitters.least_squares import LeastSquares
 from sk_aic._inference.averages import Averages, combine
-from sk_aic._inference.sums import by_coefficient
-from sk_aic._problem import Problem
+from sk_aic._inference.sums import Voters, Weighed, by_coefficient
+from sk_aic._linalg.reduction import row_spans
+from sk_aic._results import notes
+from sk_aic._results.predictor import make_predictor, public_parameters
 from sk_aic._results.ranked import results_table
-from sk_aic._subsets.ranking import EXACT_FIT, STATUSES, Estimates
+from sk_aic._results.state import FORMAT_VERSION, Coefficients, Facts, Fitted, Kept, Predictor, pack
+from sk_aic._stages.run import Run
+from sk_aic._subsets.ranking import BOUNDARY, EXACT_FIT
 from sk_aic._types import Flags, Floats
 
-FORMAT_VERSION = 1
+INTERCEPT = "(Intercept)"
+_MOST_COUNTED = 2**12  # subsets that are gone through, to count each model once
 
 
-def fitted_attributes(problem: Problem, analysis: Analysis, average: bool) -> dict[str, Any]:
-    design, selected = problem.design, analysis.selected
-    assert analysis.ranking.models is not None
-    family = FAMILIES[selected.family[0]]
-    scorer = next(scorer for scorer in problem.scorers if scorer.family == family)
-    _, estimates = scorer.estimate(selected.members)
-    averages = combine(problem.scorers, analysis.weighed, scorer) if analysis.weighed else None
-    terms = selected.members[0].nonzero()[0].tolist()
-    support = np.zeros(problem.table.n_columns, dtype=bool)
-    support[[j for term in terms for j in design.term_inputs[term]]] = True
-    log_likelihood, is_exact = float(selected.log_likelihood[0]), selected.status[0] == EXACT_FIT
-    n_parameters = int(selected.k[0]) - (scorer.setting.criterion in QUASI)
-    is_proved = analysis.is_finished and analysis.gap == 0 and analysis.ranking.all_converged
-    log_total = averages.log_total if averages else np.nan
-    attributes = {
-        "n_features_in_": problem.table.n_columns,
-        "support_": support,
-        "term_names_": np.array(design.term_names, dtype=object),
-        "best_terms_": tuple(design.term_names[term] for term in terms),
-        "family_": family,
-        "aic_": 2 * n_parameters - 2 * log_likelihood,
-        "criterion_value_": -np.inf if is_exact else float(selected.score[0]),
-        "log_likelihood_": log_likelihood,
-        "is_optimal_": bool(is_proved),
-        "optimality_gap_": float(analysis.gap),
-        "max_features_": problem.space.rules.max_size,
-        "results_": results_table(analysis.ranking.models, design.term_names, log_total),
-        **_weight_attributes(averages, len(design.term_names)),
-        **_dispersion_attributes(scorer, estimates),
-        "_format_version": FORMAT_VERSION,
-        "_coefficients": _coefficient_tables(
-            problem, scorer, selected.members[0], estimates, averages
-        ),
-        "_facts": _facts(problem, analysis, scorer, averages),
-    }
-    if problem.response.classes is not None:
-        attributes["classes_"] = problem.response.classes
-    coef = estimates.coef[0]
-    components = [_component(problem, scorer, np.ones(1), estimates)]
-    if average and averages:
-        coef, terms = averages.full[0], np.flatnonzero(averages.importance > 0).tolist()
-        components = _averaged_components(problem, analysis, log_total)
-    attributes["_predictor"] = _predictor(problem, terms, components)
-    return attributes | _linear_attributes(problem, _in_data_units(problem, scorer, coef))
+def fitted_state(run: Run, clock: Clock) -> Fitted:
+    """`clock` limits only what `model_table` needs."""
+    fitter, selected, names = run.fitter, run.ranked.selected, run.data.candidates.terms.names
+    estimates = fitter.estimate(selected.members)[1]
+    averages = combine(run.problem.fitters, run.weighed, fitter) if run.weighed else None
+    coefficients = _coefficient_tables(run, estimates, averages)
+    predictor, coef = _predictor(run, estimates, averages, coefficients["best"]["df"])
+    terms, support = selected.members[0].nonzero()[0].tolist(), np.zeros(run.data.table.n_columns, dtype=bool)
+    support[[j for term in terms for j in run.data.candidates.terms.inputs[term]]] = True
+    log_likelihood, unknown = float(selected.log_likelihood[0]), np.full(len(names), np.nan)
+    coef = in_data_units(run, coef)
+    state = Fitted(
+        n_features_in_=run.data.table.n_columns,
+        support_=support,
+        term_names_=np.array(names, dtype=object),
+        best_terms_=tuple(names[term] for term in terms),
+        family_=fitter.family.name,
+        aic_=2 * (int(selected.k[0]) - (run.options.criterion in QUASI)) - 2 * log_likelihood,
+        criterion_value_=-np.inf if selected.status[0] % BOUNDARY == EXACT_FIT else float(selected.score[0]),
+        log_likelihood_=log_likelihood,
+        is_optimal_=run.is_proved,
+        optimality_gap_=float(run.ranked.gap),
+        max_features_=run.problem.space.rules.max_size,
+        results_=results_table(run.ranked.models, run.problem.fitters, names, averages.log_total if averages else np.nan),
+        coef_=coef[0, 1:] if len(coef) == 1 else np.pad(coef[:, 1:], [(1, 0), (0, 0)]),
+        intercept_=float(coef[0, 0]) if len(coef) == 1 else np.append(0.0, coef[:, 0]),
+        coef_names_=np.array(run.data.design.column_names, dtype=object),
+        importance_=averages.importance if averages else unknown,
+        importance_error_=averages.importance_error if averages else unknown.copy(),
+        weight_error_=averages.weight_error if averages else np.nan,
+        _format_version=FORMAT_VERSION,
+        _predictor=predictor,
+        _coefficients=coefficients,
+        _kept=_kept(run, clock),
+        _facts=_facts(run, estimates, averages),
+    )
+    _add_family_attributes(state, run)
+    return state
 
 
-def _weight_attributes(averages: Averages | None, n_terms: int) -> dict[str, Any]:
-    unknown = np.full(n_terms, np.nan)
-    return {
-        "importance_": averages.importance if averages else unknown,
-        "importance_error_": averages.importance_error if averages else unknown.copy(),
-        "weight_error_": averages.weight_error if averages else np.nan,
-    }
-
-
-def _dispersion_attributes(scorer: Any, estimates: Estimates) -> dict[str, float]:
-    if scorer.setting.criterion in QUASI:
-        return {"c_hat_": scorer.c_hat}
-    name = {
-        "gaussian": "variance_",
-        "lognormal": "variance_",
-        "negative_binomial": "theta_",
-        "gamma": "shape_",
-    }.get(scorer.family)
-    return {name: float(estimates.dispersion[0])} if name else {}
-
-
-def _in_data_units(problem: Problem, scorer: Scorer, values: Floats) -> Floats:
-    """From the layout of `Estimates` to (intercept, design columns)."""
-    spread = np.zeros((*values.shape[:-1], 1 + len(problem.design.column_names)))
-    spread[..., 0] = values[..., 0]
-    spread[..., 1 + scorer.geometry.columns] = values[..., 1:] / scorer.geometry.scale[:-1]
+def in_data_units(run: Run, coef: Floats) -> Floats:
+    """From the layout of `Estimates` to (intercept, design columns), with 1 for an offset."""
+    design, geometry, offset = run.data.design, run.fitter.geometry, run.data.offset_column
+    spread = np.zeros((len(coef), 1 + len(design.column_names)))
+    spread[:, 0] = coef[:, 0] * run.fitter.family.has_intercept
+    spread[:, 1 + geometry.columns] = coef[:, 1:] / geometry.scale[:-1]
+    if offset is not None and design.coding["formula"] is None:
+        levels, first = design.coding["levels"], design.coding["first_level"]
+        spread[:, 1 + sum(len(levels[j]) - first if j in levels else 1 for j in range(offset))] = 1.0
     return spread
 
 
-def _linear_attributes(problem: Problem, coef: Floats) -> dict[str, Any]:
-    design = problem.design
-    if problem.offset is not None and design.coding["formula"] is None:
-        widths = {
-            j: len(levels) - design.coding["first_level"]
-            for j, levels in design.coding["levels"].items()
-        }
-        coef[:, 1 + sum(widths.get(j, 1) for j in range(problem.offset))] = 1.0
-    names = np.array(design.column_names, dtype=object)
-    if len(coef) == 1:
-        return {"coef_": coef[0, 1:], "intercept_": float(coef[0, 0]), "coef_names_": names}
-    coef = np.vstack([np.zeros_like(coef[0]), coef])  # the reference class
-    return {"coef_": coef[:, 1:], "intercept_": coef[:, 0], "coef_names_": names}
+def _predictor(run: Run, estimates: Estimates, averages: Averages | None, df: float) -> tuple[Predictor, Floats]:
+    """With the coefficients that `coef_` shows."""
+    if not (run.options.average and averages):
+        members = run.ranked.selected.members
+        alone = Voters(members, np.zeros(1), estimates)
+        return make_predictor(run, members[0], [(run.fitter, alone)], 0.0, df), estimates.coef[0]
+    terms, voters = averages.importance > 0, list[tuple[Fitter, Voters | Weighed]]()
+    for fitter, part in zip(run.problem.fitters, run.weighed, strict=True):
+        if part is not None:
+            voters.append((fitter, part.voters if isinstance(part.voters, Voters) else part))
+            terms |= part.voters.members.any(axis=0) if isinstance(part.voters, Voters) else False
+    return make_predictor(run, terms, voters, averages.log_total, np.inf), averages.full[0]
 
 
-def _coefficient_tables(
-    problem: Problem, scorer: Scorer, members: Flags, best: Estimates, averages: Averages | None
-) -> dict[str, dict[str, Any]]:
-    geometry, intercept = scorer.geometry, scorer.setting.intercept
-    names = np.array(["(Intercept)", *problem.design.column_names], dtype=object)
-    names = names[np.concatenate(([0], 1 + geometry.columns))]
+def _add_family_attributes(state: Fitted, run: Run) -> None:
+    family, classes, groupings = run.fitter.family, run.data.response.classes, run.data.groupings
+    if classes is not None:
+        state["classes_"] = np.sort(classes)
+    if family.thresholds(classes):
+        component = state["_predictor"]["components"][0]
+        state["thresholds_"] = component["weights"] @ component["extras"]
+    members, no_columns = run.ranked.selected.members, np.zeros(run.fitter.geometry.n_columns, dtype=bool)
+    if groupings and (effects := run.fitter.effects(members, no_columns)):
+        values = iter(effects.values[0].tolist())
+        state["random_variances_"] = {g.name: float(v) for g, v in zip(groupings, effects.spreads[0], strict=True)}
+        state["random_effects_"] = {g.name: {level: next(values) for level in g.levels} for g in groupings}
+
+
+def _coefficient_tables(run: Run, best: Estimates, averages: Averages | None) -> dict[str, Coefficients]:
+    fitter, geometry, members = run.fitter, run.fitter.geometry, run.ranked.selected.members
+    columns = np.concatenate(([-1], geometry.columns))
+    names = np.array([*run.data.design.column_names, INTERCEPT], dtype=object)[columns]
     units = np.concatenate(([1.0], geometry.scale[:-1]))
 
-    def table(shown: Flags, mean: Floats, variance: Floats, df: float = np.inf) -> dict[str, Any]:
-        estimate = (mean / units).compress(shown, axis=1)
-        std_error = (np.sqrt(variance) / units).compress(shown, axis=1)
-        return {"name": names[shown], "estimate": estimate, "std_error": std_error, "df": df}
+    def table(shown: Flags, mean: Floats, variance: Floats, df: float = np.inf) -> Coefficients:
+        estimate, std_error = ((values / units).compress(shown, axis=1) for values in (mean, np.sqrt(variance)))
+        return Coefficients(name=names[shown], column=columns[shown], estimate=estimate, std_error=std_error, df=df)
 
-    active = geometry.active_columns(members[None])[0][0]
-    # Student's t applies where the standard errors rest on an estimated scale.
-    has_scale = (
-        scorer.family in ("gaussian", "lognormal", "gamma") or scorer.setting.criterion in QUASI
-    )
-    df = float(scorer.residual_df[np.count_nonzero(active)]) if has_scale else np.inf
-    tables = {
-        "best": table(np.concatenate(([intercept], active)), best.coef[0], best.variance[0], df)
-    }
+    active = geometry.active_columns(members)[0][0]
+    has_scale = (fitter.family.has_scale or run.options.criterion in QUASI) and not fitter.n_levels
+    df = float(fitter.residual_df[np.count_nonzero(active)]) if has_scale else np.inf
+    tables = {"best": table(np.concatenate(([fitter.has_intercept], active)), best.coef[0], best.variance[0], df)}
+    if thresholds := fitter.family.thresholds(run.data.response.classes):
+        _append_thresholds(tables["best"], thresholds, fitter, members, best)
     if averages:
-        shown = by_coefficient(averages.importance, geometry, intercept) > 0
-        tables["full"] = table(shown, *averages.full)
-        tables["conditional"] = table(shown, *averages.conditional)
+        shown = by_coefficient(averages.importance, geometry, fitter.has_intercept) > 0
+        tables["full"], tables["conditional"] = table(shown, *averages.full), table(shown, *averages.conditional)
     return tables
 
 
-def _component(
-    problem: Problem, scorer: Scorer, weights: Floats, estimates: Estimates
-) -> dict[str, Any]:
-    coef = _in_data_units(problem, scorer, estimates.coef)
-    if scorer.family == "lognormal":  # the mean, as for every other family, and not the median
-        coef[:, 0, 0] += estimates.dispersion / 2
-    return {"family": scorer.family, "weights": weights, "coef": coef}
+def _append_thresholds(table: Coefficients, names: list[str], fitter: Fitter, members: Flags, best: Estimates) -> None:
+    geometry = fitter.geometry
+    root = fitter.roots(members, np.ones(geometry.n_columns, dtype=bool))[0]
+    root = root[-len(names) :] + (geometry.centre / geometry.scale)[:-1] @ root[1 : -len(names)]
+    table["name"], table["column"] = np.append(table["name"], names), np.append(table["column"], [-1] * len(names))
+    table["estimate"] = np.hstack([table["estimate"], public_parameters(fitter, best)[1]])
+    table["std_error"] = np.hstack([table["std_error"], np.linalg.norm(root, axis=1)[None]])
 
 
-def _averaged_components(
-    problem: Problem, analysis: Analysis, log_total: float
-) -> list[dict[str, Any]]:
-    components = []
-    for scorer, part in zip(problem.scorers, analysis.weighed or [], strict=True):
-        if part:
-            weights = np.exp(part.log_weights - log_total)
-            counts = weights > 1e-13 / len(weights)
-            kept = Estimates(*(column[counts] for column in part.estimates))
-            components.append(_component(problem, scorer, weights[counts], kept))
-    return components
+def _kept(run: Run, clock: Clock) -> Kept | None:
+    fitters, models, geometry = run.problem.fitters, run.ranked.models, run.fitter.geometry
+    widths = np.array([*map(len, run.data.design.term_columns)], dtype=int)
+    is_single = (widths == 1) & (geometry.widths == 1) & (run.fitter.n_predictors == 1)
+    is_plain = len(fitters) == 1 and isinstance(fitters[0], LeastSquares) and geometry.is_independent
+    if is_plain and len(models.k) > geometry.n_columns / 2:
+        units = geometry.scale[-1] / geometry.scale[:-1]
+        return Kept(is_single=is_single, values=pack(geometry.factor), units=units, owner=geometry.owner)
+    columns = geometry.starts[:-1][is_single]
+    values = np.zeros((len(models.k), len(columns)))
+    try:
+        for position, fitter in enumerate(fitters if len(columns) else []):
+            rows = np.flatnonzero(models.family == position)
+            for span in row_spans(len(rows), geometry.n_columns):
+                coef = fitter.slopes(models.members[rows[span]], clock)
+                values[rows[span]] = coef[:, columns] / geometry.scale[columns]
+    except OutOfTime:
+        return None
+    return Kept(is_single=is_single, values=pack(values), units=None, owner=None)
 
 
-def _predictor(
-    problem: Problem, terms: list[int], components: list[dict[str, Any]]
-) -> dict[str, Any]:
-    """Only the terms in use are kept, so that other columns may hold anything at `predict`."""
-    design = problem.design
-    columns = sorted([column for term in terms for column in design.term_columns[term]])
-    for component in components:
-        component["coef"] = component["coef"].take([0] + [j + 1 for j in columns], axis=2)
-    return {
-        "coding": design.coding,
-        "terms": terms,
-        "inputs": sorted({j for term in terms for j in design.term_inputs[term]}),
-        "column_names": [design.column_names[column] for column in columns],
-        "offset": problem.offset,
-        "components": components,
-        "is_proportion": problem.response.is_proportion,
-    }
-
-
-def _facts(
-    problem: Problem, analysis: Analysis, scorer: Scorer, averages: Averages | None
-) -> dict[str, Any]:
-    """What reports need beyond the public attributes."""
-    ranking, rules, listed = analysis.ranking, problem.space.rules, problem.space.listed
-    assert ranking.models is not None
-    # With `per_size`, the table skips models once the first size has filled up.
-    contiguous = (
-        ranking.models.score <= ranking.cutoffs(len(rules.root)).min() if ranking.per_size else None
+def _facts(run: Run, estimates: Estimates, averages: Averages | None) -> Facts:
+    fitter, space, ranked, ranking = run.fitter, run.problem.space, run.ranked, run.ranked.ranking
+    details = fitter.details(ranked.selected.members[0], estimates)
+    dispersions = dict(zip(fitter.family.dispersions, details.dispersions.tolist(), strict=True)) | fitter.family.constants()
+    if run.options.criterion in QUASI:
+        dispersions["c_hat"] = fitter.c_hat
+    n_contiguous = len(ranked.models.k)
+    if ranking.per_size:
+        n_contiguous = int((ranked.models.score <= ranking.cutoffs(len(space.rules.root)).min()).sum())
+    kind = "kept" if run.options.weights_over == "kept" else "exact" if averages and averages.is_exact else "sampled"
+    all_count = all(f.geometry.is_independent and f.penalty[-1] < np.inf for f in run.problem.fitters)
+    ambiguous = notes.ambiguous_columns(run)
+    return Facts(
+        criterion=label(run.options.criterion),
+        n=fitter.setting.n,
+        k=int(ranked.selected.k[0]),
+        status=fitter.status_name(ranked.selected.status[0]),
+        families=[other.family.name for other in run.problem.fitters],
+        weights=kind if averages else None,
+        is_complete=ranked.is_complete,
+        n_contiguous=n_contiguous,
+        has_every_size=ranking.per_size or len(ranked.models.k) < ranking.n_models,
+        n_weighed=_count(run, all_count),
+        n_listed=None if space.listed is None else len(space.listed),
+        rules=tuple(space.search_rules),
+        all_are_candidates=all_count,
+        dispersions=dispersions,
+        deviations=_deviations(run),
+        ambiguous=ambiguous,
+        notes=list(notes.notes(run, details)),
     )
-    all_count = all(s.geometry.is_independent and s.penalty[-1] < np.inf for s in problem.scorers)
-    weighed = [part for part in analysis.weighed or [] if part]
-    return {
-        "criterion": label(scorer.setting.criterion),
-        "n": scorer.setting.n,
-        "k": int(analysis.selected.k[0]),
-        "status": STATUSES[analysis.selected.status[0]],
-        "families": [scorer.family for scorer in problem.scorers],
-        "weights": None if not averages else "exact" if averages.is_exact else "sampled",
-        "is_complete": analysis.is_complete,
-        "n_contiguous": len(ranking.models.k) if contiguous is None else int(contiguous.sum()),
-        "has_every_size": ranking.per_size or len(ranking.models.k) < ranking.n_models,
-        "n_weighed": sum(part.count for part in weighed)
-        if weighed and all(p.count for p in weighed)
-        else None,
-        "n_listed": None if listed is None else len(listed),
-        "rules": tuple(rules),
-        "all_are_candidates": all_count,
-    }
+
+
+def _count(run: Run, all_are_candidates: bool) -> int | None:
+    """Of the candidates, where the rules alone do not give it and it is cheap."""
+    counts, space = [part.count for part in run.weighed if part], run.problem.space
+    if counts and None not in counts and run.options.weights_over == "all":
+        return sum(filter(None, counts))
+    if all_are_candidates or space.size > _MOST_COUNTED:
+        return None
+    chunks = list(space.chunks(1e-9, Clock()))
+    return sum(len(fitter.candidates(chunk)[0]) for fitter in run.problem.fitters for chunk in chunks)
+
+
+def _deviations(run: Run) -> Floats:
+    """The sample standard deviation of each numeric column."""
+    geometry, design, weights = run.fitter.geometry, run.data.design, run.data.weights
+    total, n, deviations = weights.values.sum(), weights.repeats.sum(), np.ones(len(design.column_names))
+    spreads = geometry.scale[:-1] / np.sqrt(total)
+    if not run.options.intercept:  # then the columns were not centred
+        spans = row_spans(design.rows.n_rows, len(deviations))
+        means = sum(weights.values[span] @ design.rows.read(span)[:, geometry.columns] for span in spans) / total
+        spreads = spreads * np.sqrt(np.maximum(1 - (means / spreads) ** 2, 0.0))
+    deviations[geometry.columns] = spreads * np.sqrt(n / max(n - 1, 1))
+    return np.where(design.is_numeric, deviations, 1.0)

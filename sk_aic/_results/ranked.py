@@ -4,9 +4,9 @@ from itertools import compress
 
 import numpy as np
 
-from sk_aic._fitters.base import FAMILIES
-from sk_aic._subsets.ranking import EXACT_FIT, STATUSES, Models
-from sk_aic._types import Floats
+from sk_aic._fitters.base import Fitter
+from sk_aic._subsets.ranking import BOUNDARY, EXACT_FIT, Models
+from sk_aic._types import Columns, Floats
 
 # Burnham and Anderson (2002) name deltas of 0 to 2, 4 to 7 and over 10.
 _EVIDENCE = np.array(
@@ -20,20 +20,22 @@ _EVIDENCE = np.array(
     dtype=object,
 )
 _EVIDENCE_EDGES = np.array([2.0, np.nextafter(4.0, 0), 7.0, 10.0])
-_FAMILIES, _STATUSES = np.array(FAMILIES, dtype=object), np.array(STATUSES, dtype=object)
 
 
-def results_table(models: Models, term_names: list[str], log_total: float) -> dict[str, np.ndarray]:
+def results_table(models: Models, fitters: list[Fitter], term_names: list[str], log_total: float) -> Columns:
     """`log_total` is NaN if the weights were not computed."""
     subsets = (tuple(compress(term_names, row.tobytes())) for row in models.members)
-    is_exact = models.status == EXACT_FIT
+    is_exact = models.status % BOUNDARY == EXACT_FIT
     delta = np.maximum(models.score - models.score[0], 0.0)
     weight = akaike_weights(models.score, log_total)
     if is_exact[0]:
         delta[~is_exact] = np.inf
+    statuses = np.full(len(delta), fitters[0].status_name(0), dtype=object)
+    for row in models.status.nonzero()[0]:
+        statuses[row] = fitters[models.family[row]].status_name(models.status[row])
     return {
         "terms": np.fromiter(subsets, dtype=object, count=len(delta)),
-        "family": _FAMILIES[models.family],
+        "family": np.array([fitter.family.name for fitter in fitters], dtype=object)[models.family],
         "k": models.k,
         "log_likelihood": models.log_likelihood,
         "criterion": np.where(is_exact, -np.inf, models.score),
@@ -42,7 +44,7 @@ def results_table(models: Models, term_names: list[str], log_total: float) -> di
         "cumulative_weight": np.minimum(weight.cumsum(), 1.0),
         "evidence": _EVIDENCE[_EVIDENCE_EDGES.searchsorted(delta - 1e-9 * (delta < 3))],
         "r2": models.r2,
-        "status": _STATUSES[models.status],
+        "status": statuses,
     }
 
 

@@ -1,15 +1,17 @@
-"""Subsets worth scoring before and during the search. The caller refits every one of them."""
+"""Subsets worth scoring before and during the search. The caller fits every one of them."""
 
-import time
 from typing import NamedTuple
 
 import numpy as np
 
+from sk_aic._compiled.jit import make_ready
+from sk_aic._compiled.memory import writable
+from sk_aic._compiled.tableau import TableauProblem, allocate_tableau
+from sk_aic._control import Clock
+from sk_aic._linalg.tolerances import HUGE
 from sk_aic._search.local_search import Limits, improve
-from sk_aic._search.quadratic import Quadratic, writable_rules
-from sk_aic._subsets.ranking import Ranking
-from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, allows, states_of
-from sk_aic._types import Flags, Floats, Ints, States
+from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, states_of
+from sk_aic._types import Flags, Floats, Ints
 
 _MOST_NEIGHBOURS = 1024
 _LARGEST_BACKWARD_START = 600  # terms; loading more would keep Ctrl-C waiting
@@ -19,89 +21,89 @@ _CARRY_ON = np.empty(0, dtype=np.int8)
 
 class Minimum(NamedTuple):
     score: float
-    state: States
+    members: Flags
     flips: Floats  # per term, the score that flipping it would give
 
 
 class Descent:
-    """Stepwise search with swaps, which stops short at the wall-clock time `until`."""
+    """Stepwise search with swaps on a stand-in. It stops short when the clock runs out."""
 
-    def __init__(self, quadratic: Quadratic, rules: Rules, until: float) -> None:
-        self.tableau, self.rules, self.until = quadratic.tableau(), writable_rules(rules), until
-        self.moves = max(1, _CELLS_PER_CALL // self.tableau.loadings.size)
+    def __init__(self, problem: TableauProblem, rules: Rules, clock: Clock) -> None:
+        self.tableau, self.rules, self.clock = allocate_tableau(writable(problem)), writable(rules), clock
+        self.moves = max(1, _CELLS_PER_CALL // max(self.tableau.loadings.size, 1))
+        with clock.paused():
+            make_ready(improve, lambda: (self.tableau, self.rules, _CARRY_ON, Limits(0, 0, 0, True), np.empty(0)))
 
-    def run(self, start: States, min_size: int, max_size: int) -> Minimum:
-        flips = np.empty(len(self.rules.root))
+    def run(self, start: Flags | None, size: int | None = None) -> Minimum:
+        """From `start`, or on from the last minimum, to one of any allowed size or of `size`."""
+        flips, state = np.empty(len(self.rules.root)), _CARRY_ON if start is None else states_of(start)
+        sizes = (self.rules.min_size, self.rules.max_size) if size is None else (size, size)
         moves = min(self.moves, 4 * len(flips))  # rounding could make it cycle
         # Adding comes first, so that the result is at least as good as forward selection's.
         for only_add in (True, False):
-            limits = Limits(min_size, max_size, moves, only_add)
             for _ in range(4 * len(flips) // moves):
-                score, is_done = improve(self.tableau, self.rules, start, limits, flips)
-                start = _CARRY_ON
-                if is_done or time.time() > self.until:
+                score, is_done = improve(self.tableau, self.rules, state, Limits(*sizes, moves, only_add), flips)
+                state = _CARRY_ON
+                if is_done or self.clock.expired:
                     break
-        return Minimum(score, self.tableau.state.copy(), flips)
+        return Minimum(score, self.tableau.state == KEPT, flips)
+
+    def at(self, members: Flags) -> Minimum:
+        """Without moving."""
+        flips, limits = np.empty(len(members)), Limits(self.rules.min_size, self.rules.max_size, 0, False)
+        return Minimum(improve(self.tableau, self.rules, states_of(members), limits, flips)[0], members, flips)
+
+    def costs(self, members: Flags) -> Floats:
+        """Of flipping each term, whatever the limits on size."""
+        flips, limits = np.empty(len(members)), Limits(0, len(members), 0, False)
+        score, _ = improve(self.tableau, self.rules, states_of(members), limits, flips)
+        return flips - min(score, HUGE)
+
+    def each_size(self) -> Flags:
+        sizes = range(self.rules.min_size, self.rules.max_size + 1)
+        minima = [self.run(self.rules.root == KEPT, sizes[0])]
+        minima += [self.run(None, size) for size in sizes[1:] if not self.clock.expired]
+        return np.array([minimum.members for minimum in minima])
+
+    def largest(self) -> Flags | None:
+        """The start of backward elimination, which finds what forward steps miss."""
+        members = self.rules.root != DROPPED
+        return members if members.sum() <= min(self.rules.max_size, _LARGEST_BACKWARD_START) else None
 
 
-def compile_heuristics(quadratic: Quadratic, rules: Rules) -> None:
-    if not improve.overloads:
-        idle = Limits(0, 0, 0, True)
-        improve(quadratic.tableau(), writable_rules(rules), _CARRY_ON, idle, np.empty(0))
+def roam(descent: Descent, near: Flags, seed: int, count: int) -> list[Minimum]:
+    """Iterated local search: shake a subset, descend, and move on if that is hardly worse.
 
-
-def first_guesses(quadratic: Quadratic, rules: Rules, ranking: Ranking, until: float) -> Flags:
-    """The stepwise minimum and its best neighbours, or one minimum of each size."""
-    descent, low, high = Descent(quadratic, rules, until), rules.min_size, rules.max_size
-    best = descent.run(descent.rules.root, low, low if ranking.per_size else high)
-    if ranking.per_size:
-        sizes = (size for size in range(low + 1, high + 1) if time.time() < until)
-        minima = [best, *(descent.run(_CARRY_ON, size, size) for size in sizes)]
-        members = np.array([minimum.state for minimum in minima]) == KEPT
-    else:
-        members = _with_neighbours(best, ranking.n_models - 1)
-    return members[allows(rules, members)]
-
-
-def further_guesses(
-    quadratic: Quadratic, rules: Rules, near: Flags, n_models: int, seed: int, seconds: float
-) -> Flags:
-    """Iterated local search: shake the best subset, descend, and move on if that is no worse."""
-    descent, rng = Descent(quadratic, rules, time.time() + seconds), np.random.default_rng(seed)
-    sizes, free = (rules.min_size, rules.max_size), np.flatnonzero(rules.root == OPEN)
-    current = best = descent.run(states_of(near), *sizes)
-    # The first start is the full model: backward elimination finds what forward steps miss.
-    start = states_of(rules.root != DROPPED)
-    if seed > 0 or len(free) > min(rules.max_size, _LARGEST_BACKWARD_START):
-        start = _shake(best.state, free, rng)
+    Returns the `count` best minima that it met before the clock ran out.
+    """
+    rng, free = np.random.default_rng(seed), np.flatnonzero(descent.rules.root == OPEN)
+    current = descent.run(near)
+    minima, start = {current.members.tobytes(): current}, None if seed else descent.largest()
     while True:
-        trial = descent.run(start, *sizes)
-        is_close = trial.score < current.score + rng.exponential(0.5)
-        if is_close and allows(rules, trial.state[None] == KEPT)[0]:
-            current, best = trial, trial if trial.score < best.score else best
-        if time.time() >= descent.until:
-            break
-        start = _shake(current.state, free, rng)
-    members = _with_neighbours(best, n_models - 1)
-    return members[allows(rules, members)]
+        trial = descent.run(_shake(current.members, free, rng) if start is None else start)
+        minima[trial.members.tobytes()], start = trial, None
+        if trial.score < current.score + rng.exponential(0.5):
+            current = trial
+        if descent.clock.expired:
+            return sorted(minima.values(), key=lambda minimum: minimum.score)[:count]
 
 
-def _shake(state: States, free: Ints, rng: np.random.Generator) -> States:
+def _shake(members: Flags, free: Ints, rng: np.random.Generator) -> Flags:
     """Drop a few terms and add a few others, either scattered or from one stretch of columns."""
-    state, strength = state.copy(), rng.integers(2, 9)
+    members, strength = members.copy(), rng.integers(2, 9)
     if rng.random() < 0.5:
-        free = np.roll(free, rng.integers(len(free)))[: 6 * strength]
-    inside = state[free] == KEPT
-    state[rng.permutation(free[inside])[:strength]] = DROPPED
-    state[rng.permutation(free[~inside])[:strength]] = KEPT
-    return state
+        free = np.roll(free, rng.integers(max(len(free), 1)))[: 6 * strength]
+    inside = members[free]
+    members[rng.permutation(free[inside])[:strength]] = False
+    members[rng.permutation(free[~inside])[:strength]] = True
+    return members
 
 
-def _with_neighbours(minimum: Minimum, count: int) -> Flags:
-    """The subset, and a few more than `count` others, whose flips add up to the least."""
-    count = min(count + count // 2, _MOST_NEIGHBOURS)
-    costs = np.maximum(minimum.flips - min(minimum.score, 1e300), 0)
-    subsets, totals = (minimum.state == KEPT)[None], np.zeros(1)
+def with_neighbours(minimum: Minimum, count: int) -> Flags:
+    """The subset, and the `count` others whose flips add up to the least."""
+    count = min(count, _MOST_NEIGHBOURS)
+    costs = np.maximum(minimum.flips - min(minimum.score, HUGE), 0)
+    subsets, totals = minimum.members[None], np.zeros(1)
     for term in np.argsort(costs)[:count]:
         if len(totals) > count and costs[term] >= totals[-1]:
             break

@@ -4,8 +4,10 @@ from math import inf
 from typing import NamedTuple
 
 from sk_aic._compiled.jit import entry_point, kernel
+from sk_aic._compiled.machine import bare
 from sk_aic._compiled.tableau import (
     COVARIANCE,
+    SMALLEST_LOSS,
     SMALLEST_PIVOT,
     VARIANCE,
     Tableau,
@@ -36,56 +38,66 @@ def improve(
 
     Returns the score, and whether no move helps. `flips` receives each neighbour's score.
     """
+    return descend(bare(tableau), bare(rules), bare(start), limits, bare(flips))
+
+
+@kernel
+def descend(
+    tableau: Tableau, rules: Rules, start: States, limits: Limits, flips: Floats
+) -> tuple[float, bool]:
     low, high, most_moves, only_add = limits
     if len(start) > 0:
         load(tableau, start)
     moved = True
+    if most_moves == 0:
+        score_flips(tableau, rules, low, high, flips)
     for _ in range(most_moves):
-        drop_above = tableau.counts[1] if only_add else low
-        moved = make_best_flip(tableau, rules, low, high, flips, drop_above)
+        size = tableau.totals[0]["size"]
+        best = score_flips(tableau, rules, max(size, low) if only_add else low, high, flips)
+        # Outside its limits, the size moves towards them at any cost.
+        is_better = flips[best] < (current_score(tableau) - GAIN if low <= size <= high else inf)
+        moved = is_better and flip(tableau, best)
         moved = moved or (not only_add and make_best_swap(tableau, rules))
         if not moved:
             break
-    return current_score(tableau) if low <= tableau.counts[1] <= high else inf, not moved
+    return current_score(tableau) if low <= tableau.totals[0]["size"] <= high else inf, not moved
 
 
 @kernel
-def make_best_flip(
-    tableau: Tableau, rules: Rules, low: int, high: int, flips: Floats, drop_above: int
-) -> bool:
-    """Flip the best term if that helps, or if the size is outside its limits."""
-    size = tableau.counts[1]
-    best, best_score = -1, current_score(tableau) - GAIN if low <= size <= high else inf
+def score_flips(tableau: Tableau, rules: Rules, low: int, high: int, flips: Floats) -> int:
+    """Returns the term that is best to flip."""
+    best = 0
     for term in range(len(flips)):
-        flips[term] = inf
-        fits = size > max(low, drop_above) if tableau.state[term] == KEPT else size < high
+        size, flips[term] = tableau.totals[0]["size"], inf
+        fits = size > low if tableau.state[term] == KEPT else size < high
         if fits and may_flip(rules, tableau.state, term):
             flips[term] = flipped_score(tableau, term)
-            if flips[term] < best_score:
-                best, best_score = term, flips[term]
-    return best >= 0 and flip(tableau, best)
+            flips[term] = flips[term] if flips[term] > -inf else inf
+        best = term if flips[term] < flips[best] else best
+    return best
 
 
 @kernel
 def make_best_swap(tableau: Tableau, rules: Rules) -> bool:
     """Exchange the best pair of one-column terms, if that helps."""
-    starts, state, y = tableau.starts, tableau.state, len(tableau.gram) - 1
+    starts, state, y = tableau.problem.starts, tableau.state, len(tableau.problem.gram) - 1
     variance, covariance = tableau.vectors[VARIANCE], tableau.vectors[COVARIANCE]
     leaving = entering = -1
-    best_change = -GAIN * max(variance[y], 1e-6) / tableau.n - 1e-12
+    best_change = -GAIN * variance[y] / tableau.problem.n - 10 * SMALLEST_LOSS
     for out in range(len(state)):
         if state[out] != KEPT or starts[out + 1] - starts[out] != 1:
             continue
-        if not may_flip(rules, state, out):
-            continue
         slot = tableau.slots[starts[out]]
+        if slot < 0 or not may_flip(rules, state, out):
+            continue
         row, freed = tableau.loadings[slot], 1.0 / tableau.inverse[slot, slot]
         rise = freed * row[y] * row[y]
         state[out] = DROPPED
         for term in range(len(state)):
             j = starts[term]
             spread = variance[j] + freed * row[j] * row[j]
-            fall = (covariance[j] + freed * row[j] * row[y]) ** 2
+            left = covariance[j] + freed * row[j] * row[y]
+            fall = left * left
             if fall <= (rise - best_change) * spread or spread <= SMALLEST_PIVOT:
                 continue
             is_single = starts[term + 1] - j == 1 and state[term] != KEPT

@@ -2,111 +2,143 @@
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import numpy as np
 
-from sk_aic._control import Control, runs_in_threads
-from sk_aic._search.heuristics import compile_heuristics, first_guesses, further_guesses
-from sk_aic._search.nodes import Nodes, Outcome, Target, Tree, explore, root_nodes
-from sk_aic._subsets.ranking import Models, Ranking, concatenate
-from sk_aic._subsets.rules import KEPT, OPEN
-from sk_aic._types import Flags, Ints
+from sk_aic._control import Control, OutOfTime, RunTasks, runs_in_threads
+from sk_aic._linalg.tolerances import TINY
+from sk_aic._search.ending import Ending
+from sk_aic._search.guesses import Guesser
+from sk_aic._search.tree import Goal, Nodes, Tree
+from sk_aic._search.worker import Outcome, Turn, Worker, explore, make_ready
+from sk_aic._subsets.ranking import Models, concatenate
+from sk_aic._subsets.rules import OPEN
+from sk_aic._types import Ints
 
 TASKS_PER_WORKER = 4  # spare tasks keep a worker busy when its first one ends early
 NODES_PER_TASK = 64
 LARGEST_FRONTIER = 20_000  # past this, small nodes go first, which stops the growth
 
-_THREAD_START_SECONDS, _PROCESS_START_SECONDS = 0.05, 3.0  # shorter searches stay inline
+THREAD_START_SECONDS, PROCESS_START_SECONDS = 0.05, 3.0  # shorter searches stay inline
 _HOPELESS_GAP = 60.0  # with a wider gap a proof is unlikely, and a better model matters more
 _PATIENT_ROUNDS = 8  # about the first second
-
-Task = Callable[[], Outcome]
+_STEPWISE_AT, _CLOSING_AT = 0.3, 0.85  # shares of the time limit
 
 
 class Search:
     """The open nodes of one family's tree, and the ranking that they feed."""
 
-    def __init__(self, tree: Tree, ranking: Ranking, control: Control, tol: float) -> None:
-        self.tree, self.ranking, self.control, self.tol = tree, ranking, control, tol
-        self.nodes = root_nodes(tree.rules, ranking.per_size, tree.scorer.lowest_score())
-        self.n_rounds, self.last_helpful_round, self.widest_gap = 0, 0, 0.0
-        self.leader = tree.rules.root == KEPT  # this family's best subset so far ...
-        self.leading_score = np.inf  # ... which the ranking may have dropped for another's
+    def __init__(self, tree: Tree, guesser: Guesser, control: Control, tol: float) -> None:
+        self.guesser, self.ranking, self.control, self.tol = guesser, guesser.ranking, control, tol
+        self.goal = Goal(tree, self.ranking, tol)
+        self.nodes = self.goal.roots(tree.fitter.lowest_score())
+        self.floor = -np.inf  # a bound that `_close_gap` has proved
+        self.n_rounds, self.last_helpful_round, self.widest_gap = 0, 0, TINY
+        self.in_threads = runs_in_threads(tree.releases_gil)
+        self.worker: Worker | None = None  # while the search is inline, it keeps its workspace
+        self.run_tasks: RunTasks | None = None
+        with control.paused():
+            make_ready(self.goal)
+        self.start, self.exits = time.monotonic(), ExitStack()
 
-    def run(self) -> float:
-        """Returns a bound on every wanted model left unseen: infinite if there is none."""
-        self._seed()
-        start = time.time()
-        in_threads = runs_in_threads(self.tree.releases_gil)
-        wait = _THREAD_START_SECONDS if in_threads else _PROCESS_START_SECONDS
-        wait *= (2 / max(self.control.n_workers, 2)) ** 0.5  # more workers repay a start sooner
-        while self._goes_on() and (time.time() - start < wait or self.control.n_workers == 1):
-            seconds = min(max(time.time() - start, 0.02), 0.2)
-            self._round(lambda tasks: [task() for task in tasks], 1, seconds)
-        if self._goes_on():
-            with self.control.workers(self.tree.releases_gil) as run_tasks:
-                while self._goes_on():
-                    seconds = round_seconds(time.time() - start, in_threads)
-                    self._round(run_tasks, self.control.n_workers, seconds)
+    def run(self) -> Ending:
+        allowed = self.control.left
+        with self.exits, suppress(OutOfTime):
+            self._search(allowed * (1 - _STEPWISE_AT))
+            if self._goes_on() and not self.guesser.fitter.is_own_stand_in:
+                self.guesser.step()
+            self._search(allowed * (1 - _CLOSING_AT))
+            if self._goes_on():
+                self._close_gap()
+            self._search(0.0)
+        bound, timed_out = max(self.nodes.bound, self.floor), self._goes_on()
         if self.tol > 0:  # what `tol` pruned was not looked at
-            return min(self._bound(), self._target().cutoffs.min())
-        return self._bound()
+            bound = min(bound, self.ranking.cutoffs(len(self.guesser.leader)).min() - self.tol)
+        if not timed_out:
+            return Ending(bound)
+        return Ending(bound, True, self.nodes.states[self.nodes.records["bound"].argmin()] == OPEN)
 
-    def _bound(self) -> float:
-        return float(self.nodes.records["bound"].min(initial=np.inf))
+    @property
+    def gap(self) -> float:
+        return max(self.ranking.best - max(self.nodes.bound, self.floor), 0.0)
 
     def _goes_on(self) -> bool:
-        if len(self.nodes.states) == 0 or self.control.expired:
-            return False
-        return self.tol == 0 or self.ranking.best - self._bound() > self.tol
+        return len(self.nodes.states) > 0 and not (self.tol > 0 and self.gap <= self.tol)
 
-    def _target(self) -> Target:
-        ranking = self.ranking
-        cutoffs = ranking.cutoffs(len(self.tree.rules.root)) - self.tol
-        return Target(cutoffs, ranking.n_models, ranking.max_delta, ranking.tie - self.tol)
+    def _search(self, until_left: float) -> None:
+        while self._goes_on() and not self.control.left <= until_left < np.inf:
+            self.nodes = self._round(self.nodes, np.inf, until_left)
+            self._report()
 
-    def _seed(self) -> None:
-        tree = self.tree
-        quadratic = tree.approximation(self.leader)
-        with self.control.paused():
-            compile_heuristics(quadratic, tree.rules)
-            tree.compile()
-        for _ in range(3):  # an approximation improves as it moves to the last result
-            guesses = first_guesses(quadratic, tree.rules, self.ranking, self.control.deadline)
-            self._add(tree.scorer.fit(guesses))
-            previous, quadratic = quadratic, tree.approximation(self.leader)
-            if quadratic is previous or self.control.expired:
+    def _close_gap(self) -> None:
+        """Depth first, the lowest bound rises only at the very end. So with no proof in sight,
+        prove what can be proved: that no model is below a score, for ever higher scores."""
+        step = min(self.gap, 10 * _HOPELESS_GAP) / 8
+        while self.gap > self.tol and not self.control.expired:
+            ceiling, left = min(self.ranking.best - self.gap + step, self.ranking.best), self.control.left
+            nodes, self.worker = self.nodes.take(self.nodes.records["bound"] <= ceiling), None
+            while len(nodes.states):
+                self.control.check()
+                nodes = self._round(nodes, ceiling, 0.0)
+            self.floor, self.worker = min(ceiling, self.ranking.best) - self.tol, None
+            step *= 1.0 if self.control.left > 0.97 * left else 0.6
+            self._report()
+            if self.floor + self.tol >= self.ranking.best:
                 break
 
-    def _add(self, models: Models) -> bool:
-        """Rank the models, and return whether one of them leads its family."""
-        self.ranking.add(models)
-        if models.score.min(initial=np.inf) >= self.leading_score - self.ranking.tie:
-            return False
-        self.leader, self.leading_score = models.members[models.score.argmin()], models.score.min()
-        return True
-
-    def _round(self, run_tasks: Callable, n_workers: int, seconds: float) -> None:
-        deadline, target, is_eager = self.control.deadline, self._target(), self._is_eager()
-        bundles, waiting = deal(self.nodes, n_workers)
-        # Each worker gets one full turn, even if it starts late. Spare tasks end with the round.
-        n_turns = max(n_workers - 1, 1) if is_eager else n_workers
-        ends = [deadline] * n_turns + [min(deadline, time.time() + seconds)] * len(bundles)
-        tasks: list[Task] = [
-            partial(explore, self.tree, self.nodes.take(rows), target, until, seconds)
-            for rows, until in zip(bundles, ends, strict=False)
-        ]
-        self.nodes = self.nodes.take(waiting)
-        if self.n_rounds > 0:
-            tasks.insert(0, self._guessing((0.7 if is_eager else 0.02) * seconds))
-        outcomes = run_tasks(tasks)
-        leads = [any([self._add(models) for models in outcome.found]) for outcome in outcomes]
-        if self.n_rounds > 1 and leads[0]:
-            self.last_helpful_round = self.n_rounds
-        self.nodes = concatenate([self.nodes, *(outcome.nodes for outcome in outcomes)])
+    def _round(self, nodes: Nodes, ceiling: float, until_left: float) -> Nodes:
+        elapsed, n_workers = time.monotonic() - self.start, self.control.n_workers
+        wait = THREAD_START_SECONDS if self.in_threads else PROCESS_START_SECONDS
+        is_inline = n_workers == 1 or elapsed < wait * (2 / n_workers) ** 0.5  # more repay a start sooner
+        seconds = min(max(elapsed, 0.02), 0.2) if is_inline else round_seconds(elapsed, self.in_threads)
+        if until_left < np.inf:
+            seconds = min(seconds, self.control.left - until_left)
+        roaming = self._roaming(seconds) if ceiling == np.inf else None
+        if is_inline:
+            self._take_guesses(roaming() if roaming else [])
+            self.worker = self.worker or Worker(self.goal, nodes, self.control, ceiling)
+            for models in self.worker.run(self.ranking, seconds):
+                self.guesser.note(models)
+            nodes = self.worker.nodes
+        else:
+            nodes = self._parallel_round(nodes, ceiling, seconds, roaming)
         self.n_rounds += 1
-        self._report()
+        return nodes
+
+    def _parallel_round(self, nodes: Nodes, ceiling: float, seconds: float, roaming: Callable[[], list[Models]] | None) -> Nodes:
+        control, self.worker = self.control, None
+        self.run_tasks = self.run_tasks or self.exits.enter_context(control.workers(self.goal.tree.releases_gil))
+        bundles, waiting = deal(nodes, control.n_workers)
+        # Each worker gets one full turn, even if it starts late. Spare tasks end with the round.
+        n_full = max(control.n_workers - self._is_eager(), 1)
+        turns = [Turn(seconds, time.time() + (control.left if task < n_full else seconds), control.left) for task in range(len(bundles))]
+        shared = self.ranking.for_worker(nodes.states.shape[1])
+        tasks = [partial(explore, self.goal, nodes.take(rows), shared, ceiling, turn) for rows, turn in zip(bundles, turns, strict=True)]
+        results = self.run_tasks([roaming, *tasks] if roaming else tasks)
+        self._take_guesses(results.pop(0) if roaming else [])
+        outcomes: list[Outcome] = results
+        for models in (models for outcome in outcomes for models in outcome.found):
+            self.ranking.add(models)
+            self.guesser.note(models)
+        control.deadline += max(outcome.waited for outcome in outcomes)
+        return concatenate([nodes.take(waiting), *(outcome.nodes for outcome in outcomes)])
+
+    def _roaming(self, seconds: float) -> Callable[[], list[Models]] | None:
+        """Real fits make a short turn dear, so without promise those come ever more rarely."""
+        is_eager, count = self._is_eager(), self.n_rounds
+        is_due = is_eager or self.guesser.fitter.is_own_stand_in or (count >= 4 and count & (count - 1) == 0)
+        if count == 0 or not is_due:
+            return None
+        share = 0.7 if self.guesser.fitter.is_own_stand_in else 0.2
+        return self.guesser.roaming(count - 1, (share if is_eager else 0.02) * seconds)
+
+    def _take_guesses(self, found: list[Models]) -> None:
+        for models in found:
+            self.ranking.add(models)
+            if self.guesser.note(models) and self.n_rounds > 1:
+                self.last_helpful_round = self.n_rounds
 
     def _is_eager(self) -> bool:
         """Whether guessing deserves most of one worker's turn.
@@ -117,19 +149,13 @@ class Search:
             return True
         is_stale = self.n_rounds > 3 * self.last_helpful_round + _PATIENT_ROUNDS
         is_due = not is_stale or self.n_rounds % _PATIENT_ROUNDS == 0
-        return is_due and self.ranking.best - self._bound() > _HOPELESS_GAP
-
-    def _guessing(self, seconds: float) -> Task:
-        until = self.control.deadline
-        arguments = (self.leader, self.ranking.n_models, self.n_rounds - 1, until, seconds)
-        return partial(_guess, self.tree, self.nodes.take(slice(0)), *arguments)
+        return is_due and self.n_rounds >= 4 and self.gap > _HOPELESS_GAP
 
     def _report(self) -> None:
         """Progress is the share of the widest gap that has closed."""
-        gap = max(self.ranking.best - self._bound(), 0.0)
-        self.widest_gap = max(self.widest_gap, gap if gap < np.inf else 0.0, 1e-300)
-        done = max(1 - gap / self.widest_gap, 0.0)
-        self.control.report(self.tree.scorer.family, done, self.ranking.best, gap)
+        gap, name = self.gap, self.guesser.fitter.family.name
+        self.widest_gap = max(self.widest_gap, gap if gap < np.inf else 0.0)
+        self.control.report(name, max(1 - gap / self.widest_gap, 0.0), best=self.ranking.best, gap=gap)
 
 
 def round_seconds(elapsed: float, in_threads: bool) -> float:
@@ -142,9 +168,6 @@ def round_seconds(elapsed: float, in_threads: bool) -> float:
 
 def deal(nodes: Nodes, n_workers: int) -> tuple[list[Ints], Ints]:
     """Rows of `nodes` for each task, and those that wait for a later round."""
-    rows = np.arange(len(nodes.states))
-    if n_workers == 1:
-        return [rows], rows[:0]
     # The further its bound lies below the cutoff, the larger a node's subtree tends to be.
     rows = np.lexsort([-(nodes.states == OPEN).sum(axis=1), nodes.records["bound"]])
     if len(rows) > LARGEST_FRONTIER:
@@ -152,11 +175,3 @@ def deal(nodes: Nodes, n_workers: int) -> tuple[list[Ints], Ints]:
     n_tasks = min(TASKS_PER_WORKER * n_workers, len(rows))
     dealt, waiting = np.split(rows, [n_tasks * NODES_PER_TASK])
     return [dealt[task::n_tasks][::-1] for task in range(n_tasks)], waiting
-
-
-def _guess(
-    tree: Tree, no_nodes: Nodes, near: Flags, count: int, seed: int, until: float, seconds: float
-) -> Outcome:
-    seconds = min(seconds, until - time.time())
-    guesses = further_guesses(tree.approximation(near), tree.rules, near, count, seed, seconds)
-    return Outcome([tree.scorer.fit(guesses)], no_nodes)

@@ -1,22 +1,27 @@
 """Scored models as columns of arrays, and the one ranking of them."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sk_aic._limits import MAX_ROWS_KEPT
 from sk_aic._types import Flags, Floats, Ints
 
-STATUSES = ("ok", "exact fit", "separation", "Poisson limit", "not converged")
-OK, EXACT_FIT, SEPARATION, POISSON_LIMIT, NOT_CONVERGED = range(len(STATUSES))
+STATUSES = ("ok", "exact fit", "separation", "not converged")
+OK, EXACT_FIT, SEPARATION, NOT_CONVERGED = range(len(STATUSES))
+BOUNDARY = len(STATUSES)  # times a bit mask of its family's boundaries, this is added to a status
+
+Table = TypeVar("Table", bound=tuple)
+
+_MOST_SHARED = 4096  # rows that are worth sending to a worker
 
 
 class Models(NamedTuple):
     """One row per model."""
 
     members: Flags  # models × terms
-    family: Ints  # position in FAMILIES
+    family: Ints  # position among the families of the fit
     k: Ints
     score: Floats  # an exact fit is scored at the rounding floor, so this stays finite
     log_likelihood: Floats
@@ -27,24 +32,11 @@ class Models(NamedTuple):
         return Models(*(column[rows] for column in self))
 
 
-class Estimates(NamedTuple):
-    """Parameters, row for row with a `Models`. Slopes belong to columns of unit norm."""
-
-    coef: Floats  # models × linear predictors × (intercept, columns)
-    variance: Floats
-    dispersion: Floats
-
-
-def concatenate(tables: list[Any]) -> Any:
-    """Stack `Models` or `Estimates`."""
+def concatenate(tables: list[Table]) -> Table:
+    """Stack named tuples of columns."""
     if len(tables) == 1:
         return tables[0]
     return type(tables[0])(*(np.concatenate(columns) for columns in zip(*tables, strict=True)))
-
-
-def tie_tolerance(n: float) -> float:
-    """Scores this close differ by rounding alone, and are tied."""
-    return 1e-8 + 1e-12 * n
 
 
 @dataclass
@@ -73,9 +65,16 @@ class Ranking:
             cutoffs[buckets[last]] = self.models.score[last]
         return cutoffs + self.tie
 
+    def for_worker(self, n_terms: int) -> "Ranking":
+        """A copy with the same cutoffs, or with looser ones if the table is long."""
+        copy = replace(self, ceiling=self.cutoffs(n_terms).max() - self.tie)
+        if self.models is not None and len(self.models.k) <= _MOST_SHARED:
+            copy.models = self.models
+        return copy
+
     def add(self, models: Models) -> None:
         """Merge `models` in. Adding one a second time changes nothing."""
-        self.all_converged &= NOT_CONVERGED not in models.status
+        self.all_converged &= NOT_CONVERGED not in models.status % BOUNDARY
         if self.max_k < np.inf:
             models = models.take(models.k <= self.max_k)
         if self.models is not None:

@@ -3,7 +3,7 @@
 from math import sqrt
 
 from sk_aic._compiled.jit import kernel
-from sk_aic._compiled.machine import add_scaled, copy, dot
+from sk_aic._compiled.machine import add_scaled, dot, set_scaled
 from sk_aic._search.bounds.frame import DIAGONAL, MIXING, MIXING_RANK, THETA, Frame
 from sk_aic._types import Floats
 
@@ -11,7 +11,8 @@ COLD_SWEEPS = 20
 WARM_SWEEPS = 3
 ACTIVE_WEIGHT = 6.0  # h matters most where the relaxation uses the column
 HEADROOM = 1.02  # on the ascent's estimate, which approaches the optimum from below
-SMALLEST_PIVOT = 0.35  # as a share of the diagonal entry that it started from
+PIVOT_SHARE = 0.35  # the least that a pivot may keep of the entry that it started from
+LEAST_EXCESS = 1e-6  # of h over H, relative; far above the rounding in the proof
 
 
 @kernel
@@ -48,7 +49,7 @@ def ascend(frame: Frame) -> None:
         c = dot(row, mixing[2], width) - own * mixing[2, j]
         d = dot(row, mixing[3], width) - own * mixing[3, j]
         weight = ACTIVE_WEIGHT if frame.vectors[THETA, j] != 0.0 else 1.0
-        excess = sqrt((a * a + b * b + c * c + d * d) * own / weight) + 1e-6 * own
+        excess = sqrt((a * a + b * b + c * c + d * d) * own / weight) + LEAST_EXCESS * own
         frame.vectors[DIAGONAL, j] = excess
         scale = 1.0 / excess
         mixing[0, j], mixing[1, j] = a * scale, b * scale
@@ -65,12 +66,12 @@ def prove(frame: Frame, scratch: Floats, headroom: float) -> bool:
     width, excess = frame.info[0]["width"], frame.vectors[DIAGONAL]
     raised = scratch[width]
     for j in range(width):
-        copy(scratch[j], frame.inverse[j], width)
+        set_scaled(scratch[j], 1.0, frame.inverse[j], width)
         raised[j] = headroom * excess[j]
         scratch[j, j] = -raised[j]
     for j in range(width):
         row = scratch[j]
-        shortfall = SMALLEST_PIVOT * raised[j] + row[j]
+        shortfall = PIVOT_SHARE * raised[j] + row[j]
         if not shortfall < raised[j] and headroom < 1e100:
             return False
         raised[j] += max(shortfall, 0.0)

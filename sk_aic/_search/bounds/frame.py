@@ -1,6 +1,7 @@
-"""A node's quadratic: its undecided columns, with the kept ones projected out.
+"""A node's quadratic: the directions that only one open term spans, with all else projected out.
 
-Dropping a set D of them raises the loss by `β_Dᵀ (H_DD)⁻¹ β_D`, where `H = G⁻¹`.
+Dropping a set D of them raises the loss by `β_Dᵀ (H_DD)⁻¹ β_D`, where `H = G⁻¹`. Directions that
+several open terms share stay in every model at no charge, which leaves each bound valid.
 """
 
 from typing import NamedTuple
@@ -8,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_aic._compiled.jit import kernel
-from sk_aic._compiled.machine import add_scaled, copy, padded_zeros
+from sk_aic._compiled.machine import add_scaled, set_scaled
+from sk_aic._compiled.matrices import eliminate, move_last
+from sk_aic._compiled.memory import padded_zeros
 from sk_aic._subsets.rules import KEPT, OPEN
 from sk_aic._types import Floats, Ints, Records, States
 
 # Rows of `Frame.vectors`.
-BETA = 0  # coefficients of the model with every undecided column in
+BETA = 0  # coefficients of the model with every open term in
 THETA = 1  # solution of the relaxation
 DUAL = 2  # w = G (β − θ)
 DIAGONAL = 3  # h, with diag(h) − H positive semidefinite
@@ -21,24 +24,42 @@ MIXING = 4  # the first of the rows that `tighten_diagonal` warm-starts from
 MIXING_RANK = 4
 N_VECTORS = MIXING + MIXING_RANK
 
-# Rows of `Frame.indices`.
-COLUMN = 0  # place in the frame -> column
-PLACE = 1  # column -> place in the frame
-TERMS = 2  # the frame's terms, by the cost that they last had
+# Rows of `Frame.indices`. A direction keeps the number that it was built with, but not its place.
+DIRECTION = 0  # place -> direction
+PLACE = 1  # direction -> place
 
+# What the bound can charge for: a term, or a pair of terms that a direction leaves with.
+UNIT = np.dtype(
+    [
+        ("term", "i4"),
+        ("partner", "i4"),  # −1 for a term alone
+        ("first", "i4"),  # its directions ...
+        ("stop", "i4"),
+        ("priced", "i4"),  # ... and the least that keeping it adds to the rank
+        ("shares", "i4"),  # whether deciding it changes what other terms own
+    ]
+)
 INFO = np.dtype(
     [
-        ("level", "i8"),  # of the stack, whose node this frame describes; -1 if none
+        ("level", "i8"),  # of the stack, whose node this frame describes; −1 if none
         ("width", "i8"),
-        ("n_terms", "i8"),
+        ("n_units", "i8"),
+        ("n_loose", "i8"),  # open terms that are not the `term` of a unit
+        ("sharer", "i8"),  # the term to branch on among those that share; −1 if none does
         ("rank", "i8"),  # of the kept columns
-        ("n_loose", "i8"),  # open terms that are too collinear to be in the frame
+        ("priced", "i8"),  # summed over the units
         ("min_rank", "i8"),  # the ranks that no bound has ruled out yet
         ("max_rank", "i8"),
         ("diagonal_width", "i8"),  # the width when the diagonal was last computed
         ("loss", "f8"),  # with every open term in
         ("error", "f8"),  # bounds the rounding error in the root of a loss
         ("price", "f8"),  # the rise in loss that dropping one more column pays for
+        ("slot", "i8"),  # outside least squares: the anchor that it was built from ...
+        ("stamp", "i8"),
+        ("anchor_width", "i8"),
+        ("anchor_loss", "f8"),
+        ("shortfall", "f8"),
+        ("floor", "f8"),  # ... and a proved bound on `loss`, which is only a forecast there
     ]
 )
 
@@ -47,17 +68,22 @@ class Frame(NamedTuple):
     gram: Floats
     inverse: Floats
     vectors: Floats
+    moves: Floats  # of the residual, per direction and, last, by the drops so far; may be empty
     indices: Ints
+    units: Records  # of UNIT
     info: Records  # one INFO
 
 
-def allocate_frames(count: int, width: int, n_indices: int) -> Frame:
+def allocate_frames(count: int, width: int, with_moves: bool = False) -> Frame:
     """Room for `count` frames, stacked along a first axis."""
     info = np.zeros((count, 1), dtype=INFO)
     info["level"] = -1
     gram, inverse = padded_zeros(2, count, width, width)
-    indices = np.empty((count, 3, n_indices), dtype=np.int64)
-    return Frame(gram, inverse, padded_zeros(count, N_VECTORS, width), indices, info)
+    vectors, moves = padded_zeros(count, N_VECTORS, width), np.empty((count, 0, 0))
+    if with_moves:
+        moves = padded_zeros(count, width + 1, width)
+    indices, units = np.empty((count, 2, width), dtype=np.int64), np.empty((count, width), UNIT)
+    return Frame(gram, inverse, vectors, moves, indices, units, info)
 
 
 @kernel
@@ -68,98 +94,98 @@ def frame_at(frames: Frame, level: int) -> Frame:
         frames.gram[slot],
         frames.inverse[slot],
         frames.vectors[slot],
+        frames.moves[slot],
         frames.indices[slot],
+        frames.units[slot],
         frames.info[slot],
     )
 
 
 @kernel
-def holds_column(frame: Frame, column: int) -> bool:
-    place = frame.indices[PLACE, column]
-    return 0 <= place < frame.info[0]["width"] and frame.indices[COLUMN, place] == column
-
-
-@kernel
-def copy_frame(source: Frame, target: Frame) -> None:
-    target.info[0] = source.info[0]
-    width = source.info[0]["width"]
+def fork_frame(frames: Frame, level: int) -> None:
+    source, target = frame_at(frames, level), frame_at(frames, level + 1)
+    info = source.info[0]
+    target.info[0] = info
+    target.info[0]["level"] = level + 1 if info["level"] == level else -1
+    width = info["width"] if info["level"] == level else 0
     for i in range(width):
-        copy(target.gram[i], source.gram[i], width)
-        copy(target.inverse[i], source.inverse[i], width)
-        column = source.indices[COLUMN, i]
-        target.indices[COLUMN, i] = column
-        target.indices[PLACE, column] = i
-        target.indices[TERMS, i] = source.indices[TERMS, i]
+        set_scaled(target.gram[i], 1.0, source.gram[i], width)
+        set_scaled(target.inverse[i], 1.0, source.inverse[i], width)
+        direction = source.indices[DIRECTION, i]
+        target.indices[DIRECTION, i], target.indices[PLACE, direction] = direction, i
+    for i in range(info["n_units"]):
+        target.units[i] = source.units[i]
     for row in range(N_VECTORS):
-        copy(target.vectors[row], source.vectors[row], width)
+        set_scaled(target.vectors[row], 1.0, source.vectors[row], width)
+    for i in range(width + 1 if len(source.moves) else 0):
+        row = i if i < width else len(source.moves) - 1
+        set_scaled(target.moves[row], 1.0, source.moves[row], info["anchor_width"])
 
 
 @kernel
-def apply_decisions(frame: Frame, starts: Ints, state: States) -> None:
-    """Take out of the frame the terms that `state` has decided since it was last here."""
-    info, terms = frame.info[0], frame.indices[TERMS]
-    n_open = 0
-    for i in range(info["n_terms"]):
-        term = terms[i]
-        if state[term] == OPEN:
-            terms[n_open] = term
-            n_open += 1
+def catch_up(frame: Frame, level: int, state: States, n_open: int) -> bool:
+    """Apply what `state` has decided since the frame was last used. False if it must be rebuilt."""
+    info, n_left = frame.info[0], 0
+    if info["level"] != level:
+        return False
+    info["level"] = -1
+    for i in range(info["n_units"]):
+        if state[frame.units[i]["term"]] == OPEN:
+            n_left += 1
+        elif frame.units[i]["shares"]:
+            return False
+    if n_left + info["n_loose"] != n_open:
+        return False
+    n_left = 0
+    for i in range(info["n_units"]):
+        unit = frame.units[i]
+        if state[unit["term"]] == OPEN:
+            frame.units[n_left] = unit
+            n_left += 1
             continue
-        for column in range(starts[term], starts[term + 1]):
-            place = frame.indices[PLACE, column]
-            if state[term] == KEPT:
-                keep_column(frame, place)
+        info["priced"] -= unit["priced"]
+        info["rank"] += unit["priced"] * (state[unit["term"]] == KEPT)
+        for direction in range(unit["first"], unit["stop"]):
+            place = frame.indices[PLACE, direction]
+            if state[unit["term"]] == KEPT:
+                keep_direction(frame, place)
             else:
-                drop_column(frame, place)
+                drop_direction(frame, place)
             remove_place(frame, place)
-    info["n_terms"] = n_open
+    info["n_units"], info["level"] = n_left, level
+    return True
 
 
 @kernel
-def keep_column(frame: Frame, j: int) -> None:
-    info, dual = frame.info[0], frame.vectors[DUAL]
-    info["rank"] += 1
-    add_scaled(dual, -dual[j] / frame.gram[j, j], frame.gram[j], 0, info["width"])
-    eliminate(frame.gram, j, info["width"])
+def keep_direction(frame: Frame, j: int) -> None:
+    width, dual = frame.info[0]["width"], frame.vectors[DUAL]
+    add_scaled(dual, -dual[j] / frame.gram[j, j], frame.gram[j], 0, width)
+    eliminate(frame.gram, j, width)
 
 
 @kernel
-def drop_column(frame: Frame, j: int) -> None:
-    info, beta = frame.info[0], frame.vectors[BETA]
-    step = beta[j] / frame.inverse[j, j]
+def drop_direction(frame: Frame, j: int) -> None:
+    info, beta, row = frame.info[0], frame.vectors[BETA], frame.inverse[j]
+    width, step, moves = info["width"], beta[j] / row[j], frame.moves
     info["loss"] += beta[j] * step
-    add_scaled(beta, -step, frame.inverse[j], 0, info["width"])
-    add_scaled(frame.vectors[DUAL], frame.vectors[THETA, j], frame.gram[j], 0, info["width"])
-    eliminate(frame.inverse, j, info["width"])
-
-
-@kernel
-def eliminate(matrix: Floats, j: int, width: int) -> None:
-    """The Schur complement of entry `j`, in place."""
-    pivot_row = matrix[j]
-    scale = -1.0 / pivot_row[j]
-    for i in range(width):
-        if i != j:
-            add_scaled(matrix[i], scale * pivot_row[i], pivot_row, 0, width)
+    add_scaled(beta, -step, row, 0, width)
+    add_scaled(frame.vectors[DUAL], frame.vectors[THETA, j], frame.gram[j], 0, width)
+    for i in range(width if len(moves) else 0):
+        target, factor = (len(moves) - 1, step) if i == j else (i, -row[i] / row[j])
+        add_scaled(moves[target], factor, moves[j], 0, info["anchor_width"])
+    eliminate(frame.inverse, j, width)
 
 
 @kernel
 def remove_place(frame: Frame, j: int) -> None:
-    """Move the last column into place `j`."""
+    """Move the last direction into place `j`."""
     last = frame.info[0]["width"] - 1
     frame.info[0]["width"] = last
     move_last(frame.gram, j, last)
     move_last(frame.inverse, j, last)
     for row in range(N_VECTORS):
         frame.vectors[row, j] = frame.vectors[row, last]
-    column = frame.indices[COLUMN, last]
-    frame.indices[COLUMN, j] = column
-    frame.indices[PLACE, column] = j
-
-
-@kernel
-def move_last(matrix: Floats, j: int, last: int) -> None:
-    """In a symmetric matrix, overwrite row and column `j` with row and column `last`."""
-    copy(matrix[j], matrix[last], last + 1)
-    for i in range(last):
-        matrix[i, j] = matrix[i, last]
+    if len(frame.moves):
+        set_scaled(frame.moves[j], 1.0, frame.moves[last], frame.info[0]["anchor_width"])
+    direction = frame.indices[DIRECTION, last]
+    frame.indices[DIRECTION, j], frame.indices[PLACE, direction] = direction, j

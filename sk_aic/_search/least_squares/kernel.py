@@ -1,24 +1,24 @@
-"""The least-squares side of the traversal: how a node is bounded."""
+"""How a least-squares node is bounded."""
 
-from functools import wraps
-from math import inf, sqrt
-from typing import Any
+from math import sqrt
 
-from numba.core import types
-from numba.extending import overload_method
+import numpy as np
 
-from sk_aic._compiled.jit import OPTIONS, entry_point, kernel
-from sk_aic._compiled.tableau import Tableau, load, mean_gain
-from sk_aic._search.bounds.diagonal import tighten_diagonal
-from sk_aic._search.bounds.factor import build_frame
-from sk_aic._search.bounds.frame import (
-    TERMS,
-    Frame,
-    apply_decisions,
-    copy_frame,
-    frame_at,
-    holds_column,
+from sk_aic._compiled.jit import entry_point, kernel
+from sk_aic._compiled.machine import bare, dot
+from sk_aic._compiled.tableau import load
+from sk_aic._linalg.tolerances import EPSILON
+from sk_aic._search.bounds.build import (
+    RESPONSE,
+    TOLERANCE,
+    Source,
+    build_frame,
+    fill_source,
+    source_at,
 )
+from sk_aic._search.bounds.diagonal import tighten_diagonal
+from sk_aic._search.bounds.factor import list_columns, orthogonalise, rank_of_kept
+from sk_aic._search.bounds.frame import Frame, catch_up, fork_frame, frame_at
 from sk_aic._search.bounds.relaxation import (
     additive_costs,
     choose_branch,
@@ -26,177 +26,121 @@ from sk_aic._search.bounds.relaxation import (
     reprice,
     single_costs,
 )
-from sk_aic._search.bounds.verdict import bound_counts, count_range, decide_terms
+from sk_aic._search.bounds.verdict import (
+    HIGH,
+    LOW,
+    bound_counts,
+    decide_terms,
+    fair_price,
+    open_ledger,
+    raise_bound,
+)
 from sk_aic._search.least_squares.scan import scan
-from sk_aic._search.least_squares.workspace import Workspace, score_leaf, score_of, set_cutoff
-from sk_aic._search.walk import NARROWED, PRUNED, Walk, traverse
-from sk_aic._subsets.rules import KEPT, OPEN, Rules, count_states
+from sk_aic._search.least_squares.workspace import Workspace, score_leaf
+from sk_aic._search.walk import AGAIN, PRUNED, Walk, first_open, traversal
+from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, count_states
 from sk_aic._types import Ints, States
 
+REUSABLE_ERROR = 1e-10  # a source with more comes from near copies, which a node below may lack
 STALE = 0.97  # the diagonal is recomputed once the frame has shrunk to this share
 
-# With a `Workspace` as its family. A wrapper around it would be optimised all over again.
-explore = entry_point(traverse)
 
-
+@kernel
 def examine(space: Workspace, rules: Rules, walk: Walk, level: int) -> int:
-    """Prune the node, decide some of its terms, or name the term to branch on."""
-    node, state, starts = walk.nodes[level], walk.states[level], space.columns.starts
-    set_cutoff(space, walk.cutoffs[node["bucket"]])
+    node, state, work = walk.nodes[level], walk.states[level], space.factorisation
     n_kept, n_open = count_states(state)
-    places_left = min(node["max_size"], space.scale[0]["top_rank"]) - n_kept
-    if places_left < 0:
+    places_left = min(node["max_size"], walk.wanted.top_ranks[node["bucket"]]) - n_kept
+    if n_open == 0 and places_left >= 0:
+        score_leaf(space, walk, level, state)
+    if n_open == 0 or places_left < 0:
         return PRUNED
-    frame = frame_at(space.frames, level)
-    info = frame.info[0]
-    if info["level"] == level:
-        apply_decisions(frame, starts, state)
-    if info["level"] != level or info["n_terms"] + info["n_loose"] != n_open:
-        info["level"] = -1
-        kept_width, open_width = count_columns(starts, state)
-        is_shallow = places_left <= 2 and open_width == n_open
-        if is_shallow and kept_width + 2 < space.limits.shape[1] and load(space.tableau, state):
+    frame, source = frame_at(space.frames, level), source_at(space.sources, np.int64(0))
+    if not catch_up(frame, level, state, n_open):
+        first = list_columns(work.columns.starts, state, np.int64(KEPT), work.order, np.int64(0))
+        count = list_columns(work.columns.starts, state, np.int64(OPEN), work.order, first)
+        is_shallow = places_left <= 2 < n_open == count - first and node["view"] == 0
+        if is_shallow and load(space.tableau, state):
             scan(space, rules, walk, level, places_left == 2)
-            return NARROWED
-        width = kept_width + open_width
-        if width >= space.columns.heights[-1] or open_width > len(frame.gram):
+            return AGAIN
+        n_rows = work.columns.heights[len(work.order) - 1]
+        if count >= n_rows or count - first > len(frame.gram):
             return first_open(state)  # a perfect fit bounds nothing
-        walk.tally[0]["work"] += 1000 + width * width * (8 + space.columns.heights[-1] / 8)
-        if not build_frame(frame, space.columns, state):
+        walk.tally[0]["work"] += 1000 + count * count * (8 + n_rows / 4)
+        if not serves(source, space.builder.starts, state, node["view"], count * count * n_rows):
+            factorise(space, source, state, node["view"], first, count)
+        frame.info[0]["rank"] = rank_of_kept(work, state, space.builder.entangled, space.own)
+        if frame.info[0]["rank"] < 0:
             return PRUNED
-        info["level"] = level
+        build_frame(frame, space.builder, source, state, space.own)
+        frame.info[0]["level"] = level
     return bound_node(space, frame, walk, level, n_kept)
 
 
 @kernel
+def serves(source: Source, starts: Ints, state: States, view: int, fresh_work: int) -> bool:
+    """Whether the node lies below it, and a new one would be neither more accurate nor quicker."""
+    facts, n_dropped = source.facts[0], 0
+    for term in range(len(state)):
+        if source.state[term] != OPEN and source.state[term] != state[term]:
+            return False
+        if source.state[term] == OPEN and state[term] == DROPPED:
+            n_dropped += starts[term + 1] - starts[term]
+    is_quicker = n_dropped * n_dropped * facts["width"] < fresh_work
+    return facts["stamp"] == view + 1 and facts["error"] < REUSABLE_ERROR and is_quicker
+
+
+@kernel
+def factorise(space: Workspace, source: Source, state: States, view: int, first: int, count: int) -> None:
+    """Of the listed columns, those from `first` on are open."""
+    work, factor, facts = space.factorisation, space.builder.factor, source.facts[0]
+    facts["loss"], facts["stamp"] = orthogonalise(work, view, first, count, factor), view + 1
+    smallest, noise, tolerance = 1.0, EPSILON, 0.0
+    for i in range(count):
+        tolerance = max(tolerance, work.columns.tolerance[work.order[i]])
+        if work.pivots[i] > 0.0:
+            smallest = min(smallest, work.pivots[i])
+        else:  # what was left of a dependent column is ignored here, but a subset may use it
+            left, n_rows = work.residuals[i], work.columns.heights[len(work.order) - 1]
+            noise = max(noise, sqrt(dot(left, left, n_rows)))
+        if i >= first:
+            source.vectors[RESPONSE, i - first] = factor[i - first, count - first]
+            source.vectors[TOLERANCE, i - first] = tolerance * (work.pivots[i] == 0.0)
+    facts["error"] = (count + 1) * noise / smallest
+    fill_source(source, space.builder, state, count - first)
+
+
+@kernel
 def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: int) -> int:
-    node, state, info = walk.nodes[level], walk.states[level], frame.info[0]
-    ledger, starts = space.ledger, space.columns.starts
-    terms, full_rank = frame.indices[TERMS][: info["n_terms"]], info["rank"] + info["width"]
-    fewest_kept = node["min_size"] - n_kept - info["n_loose"]
-    low, high = count_range(terms, starts, info["width"], fewest_kept, node["max_size"] - n_kept)
-    low, high = max(low, full_rank - info["max_rank"]), min(high, full_rank - info["min_rank"])
-    low, high = fill_room(space, frame, low, high)
-    single_costs(frame, starts, ledger.single)
-    for attempt in range(2):  # with the inherited diagonal, then with a tighter one
-        if low > high:
-            break
-        walk.tally[0]["work"] += prepare_attempt(space, frame, attempt, low, high)
-        relax(frame, starts)
-        offset = additive_costs(frame, starts, ledger.additive)
-        low, high = bound_counts(ledger, terms, starts, offset, low, high)
-        if low > high:
-            break
-        info["min_rank"], info["max_rank"] = full_rank - high, full_rank - low
-        reprice(frame, ledger.rates, fair_price(space, frame, low, high), low, high)
-        if decide_terms(ledger, terms, starts, state, low, high):
-            return NARROWED
-    if low > high:
+    info, ledger = frame.info[0], space.ledger
+    if not open_ledger(ledger, frame, walk, level, n_kept, info["loss"]):
         return PRUNED
-    node["bound"] = max(node["bound"], lowest_score(space, frame, low, high))
-    if info["n_loose"] > 0:
-        return strongest_loose(space.tableau, frame, state)
-    return choose_branch(frame, starts, ledger.single, space.urgency)
+    single_costs(frame, ledger.single)
+    for attempt in range(2):  # with the inherited diagonal, then with a tighter one
+        width, is_new = info["width"], info["price"] == 0.0
+        walk.tally[0]["work"] += width * (20 + width / 2)
+        if is_new:
+            info["price"] = fair_price(ledger, frame)
+        if is_new or (attempt > 0 and width < STALE * info["diagonal_width"]):
+            tighten_diagonal(frame, space.own)
+            walk.tally[0]["work"] += width * width * (4 + width / 16)
+        relax(frame)
+        if not bound_counts(ledger, frame, additive_costs(frame, ledger.additive)):
+            return PRUNED
+        reprice(frame, ledger.rates, fair_price(ledger, frame), ledger.live[LOW], ledger.live[HIGH])
+        if decide_terms(ledger, frame, walk.states[level]):
+            return AGAIN
+    raise_bound(ledger, frame, walk, level, info["loss"])
+    return choose_branch(frame, ledger.single, space.urgency)
 
 
 @kernel
-def prepare_attempt(space: Workspace, frame: Frame, attempt: int, low: int, high: int) -> float:
-    """Give the frame a price and a fresh enough diagonal. Returns the attempt's work."""
-    info = frame.info[0]
-    width, is_new = info["width"], info["price"] == 0.0
-    work = width * (20 + width / 2)
-    if is_new:
-        info["price"] = fair_price(space, frame, low, high)
-    if is_new or (attempt > 0 and width < STALE * info["diagonal_width"]):
-        tighten_diagonal(frame, space.columns.triangle)
-        work += width**2 * (4 + width / 16)
-    return work
-
-
-@kernel
-def fill_room(space: Workspace, frame: Frame, low: int, high: int) -> tuple[int, int]:
-    """The cost that each count can afford. Returns the first and last count that has any room."""
-    info, room = frame.info[0], space.ledger.room
-    limits = space.limits[min(info["n_loose"], 1)]  # loose terms may add to the rank
-    first, last = high + 1, high
-    for count in range(low, high + 1):
-        limit = limits[info["rank"] + info["width"] - count]
-        room[count] = (limit + info["error"]) ** 2 - info["loss"] if limit > 0.0 else -inf
-        if room[count] >= 0.0:
-            first, last = min(first, count), count
-    return first, last
-
-
-@kernel
-def fair_price(space: Workspace, frame: Frame, low: int, high: int) -> float:
-    """The room that one more dropped column brings, across the live counts."""
-    room = space.ledger.room
-    slope = (room[high] - room[low]) / (high - low) if high > low else frame.info[0]["price"]
-    return max(slope, 1e-9 * room[high], 1e-100)
-
-
-@kernel
-def lowest_score(space: Workspace, frame: Frame, low: int, high: int) -> float:
-    info, lowest = frame.info[0], inf
-    for count in range(low, high + 1):
-        norm = sqrt(info["loss"] + max(space.ledger.least[count], 0.0)) - info["error"]
-        penalty = space.penalties[min(info["n_loose"], 1), info["rank"] + info["width"] - count]
-        lowest = min(lowest, score_of(space.scale, max(norm, 0.0) ** 2, penalty))
-    return lowest
-
-
-@kernel
-def count_columns(starts: Ints, state: States) -> tuple[int, int]:
-    """How many columns are kept, and how many open."""
-    kept_width = open_width = 0
-    for term in range(len(state)):
-        kept_width += (state[term] == KEPT) * (starts[term + 1] - starts[term])
-        open_width += (state[term] == OPEN) * (starts[term + 1] - starts[term])
-    return kept_width, open_width
-
-
-@kernel
-def first_open(state: States) -> int:
-    term = 0
-    while state[term] != OPEN:
-        term += 1
-    return term
-
-
-@kernel
-def strongest_loose(tableau: Tableau, frame: Frame, state: States) -> int:
-    """The loose term that forward selection would add next.
-
-    Keeping it charges for a term that the bound took for free, and dropping it is soon refuted.
-    """
-    load(tableau, state)
-    best, best_gain = PRUNED, -1.0
-    for term in range(len(state)):
-        if state[term] == OPEN and not holds_column(frame, tableau.starts[term]):
-            gain = mean_gain(tableau, term)
-            if best < 0 or gain > best_gain:
-                best, best_gain = term, gain
-    return best
-
-
 def fork(space: Workspace, level: int) -> None:
-    parent, child = frame_at(space.frames, level), frame_at(space.frames, level + 1)
-    child.info[0]["level"] = -1
-    if parent.info[0]["level"] == level:
-        copy_frame(parent, child)
-        child.info[0]["level"] = level + 1
+    fork_frame(space.frames, level)
 
 
-def _attach_method(method: Any) -> None:
-    """Let compiled code call `space.method(...)`, as the traversal does for every family."""
-
-    @wraps(method)  # Numba reads the signature
-    def choose(*arguments: Any) -> Any:
-        return method if arguments[0].instance_class is Workspace else None
-
-    options: dict[str, Any] = {"jit_options": dict(OPTIONS), "strict": False}
-    overload_method(types.NamedTuple, method.__name__, **options)(choose)
+traverse = traversal(examine, fork)
 
 
-for _method in (examine, fork, score_leaf):
-    _attach_method(_method)
+@entry_point
+def explore(space: Workspace, rules: Rules, walk: Walk, budget: float) -> None:
+    traverse(bare(space), bare(rules), bare(walk), budget)

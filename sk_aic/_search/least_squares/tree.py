@@ -1,87 +1,94 @@
 """Sets up the compiled least-squares search."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from sk_aic._compiled.machine import padded_zeros
-from sk_aic._criteria import lowest_from_each_rank
+from sk_aic._compiled.jit import make_ready
+from sk_aic._compiled.memory import padded_zeros, writable
+from sk_aic._compiled.tableau import allocate_tableau, tableau_problem
+from sk_aic._control import NEVER, Clock
+from sk_aic._fitters.base import Fitter, Scale, StandIn
 from sk_aic._fitters.least_squares import LeastSquares
-from sk_aic._search.bounds.factor import Columns
+from sk_aic._fitters.mixed.normal import MixedLeastSquares
+from sk_aic._fitters.profile import Views
+from sk_aic._linalg.tolerances import SCORE_MARGIN
+from sk_aic._search.bounds.build import WIDEST, allocate_builder, allocate_sources
+from sk_aic._search.bounds.factor import allocate_factorisation, columns_of
 from sk_aic._search.bounds.frame import allocate_frames
 from sk_aic._search.bounds.verdict import allocate_ledger
-from sk_aic._search.least_squares import kernel as least_squares
-from sk_aic._search.least_squares.workspace import SCALE, Workspace
-from sk_aic._search.nodes import idle_walk
-from sk_aic._search.quadratic import (
-    Quadratic,
-    padded_copy,
-    urgency,
-    whitened,
-    writable,
-    writable_rules,
-)
+from sk_aic._search.least_squares.kernel import explore
+from sk_aic._search.least_squares.workspace import Workspace
+from sk_aic._search.tree import Found, Tree
 from sk_aic._search.walk import Walk
 from sk_aic._subsets.ranking import Models, concatenate
-from sk_aic._subsets.rules import Rules
-from sk_aic._types import Flags, Floats
+from sk_aic._subsets.space import Space
+from sk_aic._types import Floats
 
-_WIDEST_FRAME = 1000  # building a wider one would keep Ctrl-C waiting
 _FRAME_BYTES = 2**27  # per worker
 
 
-class LeastSquaresTree:
-    releases_gil = True
+class FactorTree(Tree):
+    """Over residual sums of squares that bound the fitter's losses from below."""
 
-    def __init__(self, scorer: LeastSquares, rules: Rules, penalty: Floats) -> None:
-        self.scorer, self.rules = scorer, rules
-        geometry = scorer.geometry
-        factor, self.tolerance = whitened(geometry)
-        self.values = padded_copy(factor.T)
-        self.heights = len(factor) - (factor[::-1] != 0).argmax(axis=0)
-        self.heights[-1] = len(factor)
-        offsets = penalty + scorer.constant
-        self.penalties = np.array([offsets, lowest_from_each_rank(offsets)])
-        self.quadratic = Quadratic.of_factor(factor, geometry, offsets, scorer.n)
-        self.urgency = urgency(rules)
+    highest_loss = 4.0  # the response has a norm of at most 1
 
-    def approximation(self, near: Flags) -> Quadratic:
-        return self.quadratic
+    def __init__(self, fitter: Fitter, space: Space, factors: Floats, scale: Scale) -> None:
+        """`factors` is views × rows × (columns of about unit norm, y)."""
+        super().__init__(fitter, space)
+        geometry, self.scale = fitter.geometry, scale
+        self.columns = columns_of(factors, geometry.tolerance, geometry.starts)
+        self.problem = tableau_problem(StandIn(factors[0].T @ factors[0], geometry.starts, scale.offsets, 0.0))
+        self.entangled = geometry.entangled
 
-    def compile(self) -> None:
-        if not least_squares.explore.overloads:
-            self.advance(self.workspace(), idle_walk(self.rules), 0.0)
+    def make_ready(self, idle: Callable[[], Walk]) -> None:
+        make_ready(explore, lambda: (self.workspace(NEVER), writable(self.rules), idle(), 0.0))
 
-    def workspace(self) -> Workspace:
-        size, n_rows, n_terms = len(self.values), self.heights[-1], len(self.rules.root)
-        width = min(size, n_rows, _WIDEST_FRAME)
-        n_frames = max(2, min(width, _FRAME_BYTES // (16 * width**2)))
-        columns = Columns(
-            values=writable(self.values),
-            heights=writable(self.heights),
-            tolerance=writable(self.tolerance),
-            starts=writable(self.scorer.geometry.starts),
-            order=np.empty(size, dtype=np.int64),
-            residuals=padded_zeros(size, n_rows),
-            pivots=np.empty(size),
-            triangle=padded_zeros(width + 2, width + 1),
-            marks=np.empty(n_terms, dtype=np.int8),
-        )
+    def workspace(self, clock: Clock) -> Workspace:
+        columns, n_terms = writable(self.columns), len(self.rules.root)
+        size = len(columns.heights)
+        width = min(size, columns.heights[-1], WIDEST)
+        n_frames = max(2, min(n_terms + 1, _FRAME_BYTES // (16 * width**2)))
         return Workspace(
-            scale=np.array([(self.scorer.n, self.scorer.floor, np.nan, 0)], dtype=SCALE),
-            penalties=writable(self.penalties),
-            limits=np.empty_like(self.penalties),
             urgency=writable(self.urgency),
-            columns=columns,
-            frames=allocate_frames(n_frames, width, size),
+            factorisation=allocate_factorisation(columns),
+            builder=allocate_builder(columns.starts, writable(self.entangled), width),
+            sources=allocate_sources(1, n_terms, width),
+            own=padded_zeros(width + 1, width),
+            frames=allocate_frames(n_frames, width),
             ledger=allocate_ledger(max(size, n_terms)),
-            tableau=self.quadratic._replace(ridge=0.0).tableau(),
+            tableau=allocate_tableau(writable(self.problem)),
         )
 
     def advance(self, workspace: Workspace, walk: Walk, budget: float) -> None:
-        least_squares.explore(workspace, writable_rules(self.rules), walk, budget)
+        explore(workspace, writable(self.rules), walk, budget)
 
-    def models(self, members: Flags, losses: Floats) -> Models:
-        ranks, sure = members @ self.scorer.geometry.widths, ~np.isnan(losses)
-        if sure.all():
-            return self.scorer.from_losses(members, ranks, losses)
-        scored = self.scorer.from_losses(members[sure], ranks[sure], losses[sure])
-        return concatenate([scored, self.scorer.fit(members[~sure])])
+
+class LeastSquaresTree(FactorTree):
+    """Its losses are the fitter's own."""
+
+    fitter: LeastSquares
+
+    def __init__(self, fitter: LeastSquares, space: Space) -> None:
+        super().__init__(fitter, space, fitter.geometry.factor[None], fitter.scale)
+
+    def models(self, found: Found, clock: Clock) -> Models:
+        members, losses, _ = found
+        is_sure = ~np.isnan(losses) & (self.space.firsts(members) == members).all(axis=1)
+        ranks = members[is_sure] @ self.fitter.geometry.widths
+        scored = self.fitter.from_losses(members[is_sure], ranks, losses[is_sure])
+        if is_sure.all():
+            return scored
+        others = super().models(found._replace(members=members[~is_sure]), clock)
+        is_new = ~(others.members[:, None] == scored.members).all(axis=2).any(axis=1)
+        return concatenate([scored, others.take(is_new)])
+
+
+class MixedTree(FactorTree):
+    """At each θ of its views, a linear mixed model is least squares."""
+
+    def __init__(self, fitter: MixedLeastSquares, space: Space, views: Views) -> None:
+        scale = fitter.scale._replace(offsets=fitter.offsets - SCORE_MARGIN)
+        super().__init__(fitter, space, fitter.factors(views.log_theta[:, None]), scale)
+        self.view_scores = fitter.rows.known(views.log_theta) - views.slack
+        self.view_bounds = views.least_loss + scale.offsets.min()

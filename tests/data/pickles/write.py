@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from sk_aic import AICSubsetSelector
-from sk_aic._results.build import FORMAT_VERSION
+from sk_aic._results.state import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 

@@ -1,0 +1,151 @@
+"""Reads y and the sample weights, whatever holds them."""
+
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from sk_aic._design.table import Labels, Table, declared_order, is_frame, is_missing
+from sk_aic._families.response import Target, Weights, is_whole
+from sk_aic._types import Flags, Floats, Ints, Objects
+
+
+class Outcomes(NamedTuple):
+    """y and its weights, for every row of X, before anything is left out."""
+
+    values: Objects  # structured, if y has several columns
+    weights: Floats | None
+    weight_type: str
+    categories: list[Any] | None
+    is_ordered: bool
+
+    def gaps(self) -> Flags:
+        fields = [self.values[name] for name in self.values.dtype.names or ()] or [self.values]
+        return np.asarray(np.logical_or.reduce([_gaps(field) for field in fields]))
+
+    def take(self, rows: Ints) -> "Outcomes":
+        weights = None if self.weights is None else self.weights[rows]
+        return self._replace(values=self.values[rows], weights=weights)
+
+    def target(self) -> Target:
+        """Of rows that are complete, and have a weight."""
+        values, weights = self.values, Weights(np.broadcast_to(1.0, len(self.values)))
+        if values.dtype.names:
+            columns = [_plain(values[name]) for name in values.dtype.names]
+            values = np.rec.fromarrays(columns, names=values.dtype.names).view(np.ndarray)
+        for field in [values[name] for name in values.dtype.names or ()] or [values]:
+            _check_complete(field)
+        if self.weights is not None:
+            weights = Weights(_rescaled(self.weights, self.weight_type), True, self.weight_type)
+        return Target(values, weights, self.categories, self.is_ordered)
+
+
+def read_outcomes(X: Any, y: Any, sample_weight: Any, n_rows: int, weight_type: str, takes_pairs: bool) -> Outcomes:
+    if y is None:
+        raise ValueError("AICSubsetSelector requires y to be passed, but the target y is None.")
+    _check_alignment({"X": X, "y": y, "sample_weight": sample_weight})
+    values = _read_pairs(y) if takes_pairs else _read_column(y)
+    if len(values) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(values)}.")
+    weights = None if sample_weight is None else _read_weights(sample_weight, n_rows)
+    return Outcomes(values, weights, weight_type, *_categories(y))
+
+
+def _check_alignment(arguments: dict[str, Any]) -> None:
+    """Rows are paired by position. Labels in another order say that this is not what was meant."""
+    is_indexed = (nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series)
+    indexes = [(name, value.index) for name, value in arguments.items() if any(test(value) for test in is_indexed)]
+    for (first, left), (second, right) in combinations(indexes, 2):
+        if len(left) == len(right) and not left.equals(right) and left.isin(right).all() and right.isin(left).all():
+            raise ValueError(
+                f"{first} and {second} have the same index labels in a different order. To pair the "
+                f"rows by label, pass {second}.loc[{first}.index]; by position, {second}.to_numpy()."
+            )
+
+
+def _read_column(y: Any) -> Objects:
+    y = np.ma.filled(y.astype(float), np.nan) if isinstance(y, np.ma.MaskedArray) else np.asarray(y)
+    if y.dtype.names or (y.ndim == 2 and y.shape[1] != 1):
+        raise ValueError(
+            f"y should be a 1d array, but has {len(y.dtype.names or y.T)} columns. Pass one target "
+            "at a time. For successes and failures, pass the proportion, with "
+            'weight_type="precision" and the trials as sample_weight. For censored times, name '
+            "their family."
+        )
+    return column_or_1d(y, warn=True) if y.ndim != 1 or y.dtype.kind == "c" else y
+
+
+def _read_pairs(y: Any) -> Objects:
+    if not is_frame(y):
+        return np.atleast_1d(np.asarray(y))
+    table = Table(y)
+    columns = [np.array(table.series(j).to_list(), dtype=object) if table.has_type(j, nw.Boolean, nw.Object) else table.column(j) for j in range(table.n_columns)]
+    return np.rec.fromarrays([np.full(table.n_rows, "") if isinstance(c, Labels) else c for c in columns]).view(np.ndarray)
+
+
+def _categories(y: Any) -> tuple[list[Any] | None, bool]:
+    if hasattr(y, "categories") and hasattr(y, "ordered"):  # pandas' bare Categorical
+        return y.categories.tolist(), bool(y.ordered)
+    if isinstance(y, np.ndarray) or not (is_frame(y) or nw.dependencies.is_into_series(y)):
+        return None, False
+    series = nw.from_native(y, eager_only=True)[:, 0] if is_frame(y) else nw.from_native(y, series_only=True)
+    if series.dtype not in (nw.Enum, nw.Categorical):
+        return None, False
+    order, is_ordered = declared_order(series)
+    return order or [], is_ordered
+
+
+def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
+    try:
+        weights = np.asarray(sample_weight, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold numbers, one for each row: {error}") from None
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}, but X has {n_rows} rows.")
+    if not np.isfinite(weights).all() or weights.min() < 0:
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("sample_weight must hold at least one weight that is not zero.")
+    return weights
+
+
+def _rescaled(weights: Floats, weight_type: str) -> Floats:
+    if weight_type == "sampling":  # to Kish's effective size
+        weights = weights / weights.max()
+        return weights * (weights.sum() / (weights @ weights))
+    if weight_type != "frequency":
+        return weights
+    if not (is_whole(weights) and weights.round().all()):
+        raise ValueError(
+            'sample_weight has values that are not whole numbers, but weight_type="frequency" '
+            "counts repeated rows and takes their sum as n. For survey or class-balancing weights, "
+            'pass weight_type="sampling"; for inverse variances, weight_type="precision".'
+        )
+    return weights.round()
+
+
+def _plain(field: Objects) -> Objects:
+    return np.array(field.tolist()) if field.dtype == object and not _gaps(field).any() else field
+
+
+def _gaps(values: Objects) -> Flags:
+    if values.dtype == object:
+        return np.array([is_missing(value) for value in values], dtype=bool)
+    return np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), dtype=bool)
+
+
+def _check_complete(y: Objects) -> None:
+    if y.dtype.kind not in "fO":
+        return
+    if y.dtype == object:
+        is_known = np.array([not (is_missing(value) or value in (np.inf, -np.inf)) for value in y])
+    else:
+        is_known = np.isfinite(y)
+    if not is_known.all():
+        raise ValueError(
+            f"y contains NaN, a missing value or infinity, first in row {is_known.argmin()}. To "
+            'leave out the rows with missing values, pass missing="drop".'
+        )

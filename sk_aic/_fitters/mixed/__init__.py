@@ -1,0 +1,1 @@
+"""Random intercepts: exactly for least squares, and by Laplace's approximation otherwise."""

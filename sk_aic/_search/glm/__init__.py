@@ -1,0 +1,1 @@
+"""The compiled search over the likelihoods that can be written as counts in cells."""

@@ -1,0 +1,334 @@
+"""Turns a frame's relaxation into a proved additive bound on the loss.
+
+Let the anchor have the coefficients β₀, the loss f₀ and the masses m. Masses m (1 + t) ≥ 0 whose
+residuals have the products u with the columns give, by convexity, for any β
+
+    loss(β) ≥ f₀ − 2 uᵀ(β − β₀) − 2 Σ m K(1 + t),    K(s) = s log s − s + 1.
+
+The Newton step's move makes u zero. Each unit then gets one move that is orthogonal to all other
+columns, and the drops so far get another. For a model that drops the units marked in z, the sum of
+those moves leaves uᵀβ = 0, so the right side is a bound F(z) that is free of β. Each line's t lies
+in a known interval whatever z is. There K is below a parabola through the relaxation's own z₀:
+
+    F(z) ≥ F(z₀) + gᵀ(z − z₀) − (z − z₀)ᵀ M (z − z₀).
+
+With diag(h) − M positive semidefinite, and z² = z at the corners, that is convex in z. Any
+tangent of it is an additive bound. The relaxation affects only how strong it is.
+"""
+
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from sk_aic._compiled.elementary import log_in_place
+from sk_aic._compiled.jit import kernel
+from sk_aic._compiled.machine import (
+    add_scaled,
+    count_above,
+    dot,
+    multiply_tile,
+    set_scaled,
+    tick,  # TEMP
+)
+from sk_aic._compiled.matrices import add_cross, clear
+from sk_aic._compiled.memory import TILE, padded_zeros
+from sk_aic._linalg.tolerances import TINY
+from sk_aic._search.bounds.diagonal import tighten_diagonal
+from sk_aic._search.bounds.frame import (
+    DIAGONAL,
+    DUAL,
+    MIXING,
+    N_VECTORS,
+    PLACE,
+    THETA,
+    Frame,
+    allocate_frames,
+    frame_at,
+)
+from sk_aic._search.bounds.relaxation import target_of
+from sk_aic._search.glm.anchor import EMPHASIS, MASS, RATIO, Anchors, Singles
+from sk_aic._types import Floats
+
+MOST_SHRINKAGE = 0.999  # of a mass; the rest is room for rounding in single precision
+SINGLE_ERROR = 4e-6  # of a sum of a chunk's products in single precision, relative to its norms
+BOX_SWEEPS = 6
+
+# Rows of `Certificate.spans`: the sums of a line's moves.
+LOWEST = 0
+CENTRE = 1
+HIGHEST = 2
+
+# Rows of `Certificate.vectors`, with an entry per unit.
+POINT = 0  # z
+SLOPE = 1
+MOVE = 2
+LENGTH = 3
+WHOLE = 4
+
+
+class Certificate(NamedTuple):
+    coordinates: Singles  # of each unit's move and then of the drops', in the anchor's basis
+    moves: Singles  # chunks of lines × the same
+    spans: Singles  # chunks of lines × 3
+    reach: Floats  # per chunk of lines, the most that the units could shrink a mass at full emphasis
+    corners: Frame  # one frame, whose `inverse` is M
+    vectors: Floats
+    spare: Floats
+    weights: Singles
+    tune: Floats
+    stats: Floats  # TEMP
+
+
+def allocate_certificate(anchors: Anchors, n_terms: int, tune, stats) -> Certificate:
+    _, n_chunks, width, length = anchors.basis.shape
+    return Certificate(
+        np.zeros((n_terms + TILE + 1, width), dtype=np.float32),
+        np.zeros((n_chunks, n_terms + TILE + 1, length), dtype=np.float32),
+        np.empty((n_chunks, 3, length), dtype=np.float32),
+        padded_zeros(n_chunks, length),
+        allocate_frames(1, n_terms + TILE + 1),
+        padded_zeros(5, max(n_terms + 1, width)),
+        padded_zeros(8, length),
+        np.empty(length, dtype=np.float32),
+        tune,
+        stats,  # TEMP
+    )
+
+
+@kernel
+def certify(
+    proof: Certificate, anchors: Anchors, frame: Frame, count: int, costs: Floats, scratch: Floats, slack: float
+) -> tuple[float, float]:
+    """Fill in the `costs` of the first `count` units; the others cost nothing.
+
+    Returns the loss that they add to, and the share of the moves that was feasible.
+    """
+    info, corners = frame.info[0], frame_at(proof.corners, np.int64(0))
+    slot, point, slope = info["slot"], proof.vectors[POINT], proof.vectors[SLOPE]
+    corners.info[0]["width"] = corners.info[0]["diagonal_width"] = count
+    choose_moves(proof, frame, corners, anchors.positions[slot], slack, proof.tune[17] * anchors.facts[slot]["mass"] / (count + 1))
+    is_cut = make_moves(proof, anchors, slot, count, info["anchor_width"])
+    divergence = sum_lines(proof, anchors, corners, slot, info["anchor_width"], is_cut)
+    share = 0.0
+    for i in range(count + 1):
+        cut = 1.0 - proof.vectors[LENGTH, i]
+        share += 0.5 * abs(slope[i]) * cut * cut
+        slope[i] *= proof.vectors[LENGTH, i]
+    value = anchors.facts[slot]["loss"] + slope[count] - divergence
+    size, linear = sqrt(corners.inverse[count, count]), abs(slope[count]) + divergence
+    for i in range(count):  # make `value` the parabola's at z = 0, and `slope` its gradient there
+        row = corners.inverse[i]
+        value += slope[i] * point[i]
+        size, linear = size + sqrt(row[i]), linear + abs(slope[i])
+        gradient, bend = slope[i] - 2.0 * row[count], dot(row, point, count)
+        value -= point[i] * (gradient + bend)
+        slope[i] = gradient + 2.0 * bend
+    value -= (SINGLE_ERROR + info["error"]) * (size * size + linear)
+    if value > info["floor"]:
+        info["floor"] = value
+    clear(costs)
+    return value - take_tangent(proof, frame, corners, costs, scratch), share
+
+
+@kernel
+def choose_moves(proof: Certificate, frame: Frame, corners: Frame, positions: Floats, slack: float, longest: float) -> None:
+    """Fill in `coordinates`, z₀, and as SLOPE what each move gains through `2 uᵀβ₀`."""
+    info, move, count = frame.info[0], proof.vectors[MOVE], corners.info[0]["width"]
+    for i in range(count + 1):
+        set_scaled(move, 1.0 * (i == count), frame.moves[len(frame.moves) - 1], info["anchor_width"])
+        if i < count:
+            add_unit_move(proof, frame, corners, i, slack, longest)
+        proof.vectors[LENGTH, i] = proof.vectors[WHOLE, i] = 1.0
+        proof.vectors[SLOPE, i] = 2.0 * dot(move, positions, info["anchor_width"])
+        for j in range(info["anchor_width"]):
+            proof.coordinates[i, j] = move[j]
+
+
+@kernel
+def add_unit_move(proof: Certificate, frame: Frame, corners: Frame, i: int, slack: float, longest: float) -> None:
+    """A strong unit's move is cut to what pays a little over its price: a long one would widen
+    every line's interval, for a cost that the bound cannot use."""
+    unit, info, cost, used = frame.units[i], frame.info[0], TINY, 0.0
+    for direction in range(unit["first"], unit["stop"]):
+        j = frame.indices[PLACE, direction]
+        cost += target_of(frame, j) * target_of(frame, j) / frame.vectors[DIAGONAL, j]
+        used += target_of(frame, j) * frame.vectors[DUAL, j]
+    strength = cost / (info["price"] * unit["priced"])
+    length = 1.0 - sqrt(max(1.0 - proof.tune[0] / strength, 0.0))
+    decisive = (1.0 / strength + proof.tune[18] * max(slack, 0.0) / cost)
+    longer = 1.0 - sqrt(max(1.0 - proof.tune[19] * decisive, 0.0))
+    if decisive < 1.0 and slack > 0.0 and longer > length and longer * longer * cost < longest:
+        length = longer
+    point = min(max(used / cost, 0.0), 1.0) * (strength < 1.05)
+    proof.vectors[POINT, i], corners.vectors[THETA, i] = point, 0.02 < point < 0.98
+    for row in range(MIXING, N_VECTORS):
+        corners.vectors[row, i] = 0.0
+    for direction in range(unit["first"], unit["stop"]):
+        j = frame.indices[PLACE, direction]
+        u = target_of(frame, j) / frame.vectors[DIAGONAL, j]
+        add_scaled(proof.vectors[MOVE], length * u, frame.moves[j], 0, info["anchor_width"])
+        for row in range(MIXING, N_VECTORS):
+            corners.vectors[row, i] += frame.vectors[row, j] * target_of(frame, j) / (cost * length)
+
+
+@kernel
+def make_moves(proof: Certificate, anchors: Anchors, slot: int, count: int, width: int) -> bool:
+    """Fill in `moves`, `spans` and `reach`, and shorten moves until no mass can turn negative.
+
+    Returns whether any had to be shortened.
+    """
+    is_cut, excess = False, proof.spare[0]
+    for chunk in range(len(proof.moves)):
+        moves, basis, lines = proof.moves[chunk], anchors.basis[slot, chunk], anchors.lines[slot, chunk]
+        proof.stats[19] -= tick()  # TEMP
+        for row in range(0, count + 1, TILE):
+            multiply_tile(moves, proof.coordinates, basis, row, width)
+        proof.stats[19] += tick()  # TEMP
+        proof.stats[20] -= tick()  # TEMP
+        sum_moves(proof, chunk, count, proof.vectors[WHOLE])
+        proof.stats[20] += tick()  # TEMP
+        low, high, reach = proof.spans[chunk, LOWEST], proof.spans[chunk, HIGHEST], proof.reach[chunk]
+        drops, step, ratio, emphasis = moves[count], basis[width], lines[RATIO], lines[EMPHASIS]
+        for i in range(len(excess) if count else 0):
+            own, other = -1.0 * low[i], ratio[i] * high[i]
+            reach[i] = (own if own > other else other) / emphasis[i]
+        for i in range(len(excess)):
+            own = -step[i] - low[i] - (drops[i] if drops[i] < 0.0 else 0.0)
+            other = ratio[i] * (step[i] + high[i] + (drops[i] if drops[i] > 0.0 else 0.0))
+            excess[i] = own if own > other else other
+        for i in range(len(excess) if count_above(excess, MOST_SHRINKAGE, len(excess)) else 0):
+            for side in range(2 if excess[i] > MOST_SHRINKAGE else 0):
+                factor = ratio[i] if side else -1.0
+                proof.stats[23] -= tick()  # TEMP
+                shorten(proof, moves, i, count, factor, MOST_SHRINKAGE - factor * step[i])
+                proof.stats[23] += tick()  # TEMP
+                is_cut = True
+    return is_cut
+
+
+@kernel
+def sum_moves(proof: Certificate, chunk: int, count: int, lengths: Floats) -> None:
+    spans, zero = proof.spans[chunk], np.float32(0)
+    low, centre, high = spans[LOWEST], spans[CENTRE], spans[HIGHEST]
+    for i in range(len(low)):
+        low[i] = centre[i] = high[i] = zero
+    for unit in range(count):
+        row, length = proof.moves[chunk, unit], np.float32(lengths[unit])
+        point = np.float32(proof.vectors[POINT, unit])
+        for i in range(len(row)):
+            move = length * row[i]
+            low[i] += move if move < zero else zero
+            high[i] += move if move > zero else zero
+            centre[i] += point * move
+
+
+@kernel
+def shorten(proof: Certificate, moves: Singles, line: int, count: int, factor: float, room: float) -> None:
+    """Take most from the moves that load the line most for what they gain, and none from the rest."""
+    lengths, gains = proof.vectors[LENGTH], proof.vectors[SLOPE]
+    for _ in range(count + 2):
+        excess, total = -room, TINY
+        for unit in range(count + 1):
+            load = max(factor * moves[unit, line], 0.0) * (lengths[unit] > 0.0)
+            excess, total = excess + load * lengths[unit], total + load * load / (abs(gains[unit]) + TINY)
+        if excess <= 0.0:
+            return
+        for unit in range(count + 1):
+            cut = (excess + 1e-4) * max(factor * moves[unit, line], 0.0) / (abs(gains[unit]) + TINY)
+            lengths[unit] = max(lengths[unit] - cut / total, 0.0)
+
+
+@kernel
+def sum_lines(proof: Certificate, anchors: Anchors, corners: Frame, slot: int, width: int, is_cut: bool) -> float:
+    """Returns `2 Σ m K` at z₀. Fills in M, with half of that sum's gradient as one more row."""
+    count, divergence, weights = corners.info[0]["width"], 0.0, proof.weights
+    lengths = proof.vectors[LENGTH]
+    for i in range(count + 1):
+        clear(corners.inverse[i])
+        corners.inverse[i, i] = TINY
+    for chunk in range(len(proof.moves)):
+        moves, lines, step = proof.moves[chunk], anchors.lines[slot, chunk], anchors.basis[slot, chunk, width]
+        if is_cut:
+            proof.stats[20] -= tick()  # TEMP
+            sum_moves(proof, chunk, count, lengths)
+            proof.stats[20] += tick()  # TEMP
+        own, centre, last, drops = proof.spare[0], proof.spans[chunk, CENTRE], moves[count], lengths[count]
+        for i in range(len(own)):
+            own[i] = 1.0 + step[i] + centre[i] + drops * last[i]
+        proof.stats[21] -= tick()  # TEMP
+        divergence += fit_parabolas(proof, chunk, lines)
+        proof.stats[21] += tick()  # TEMP
+        slopes, roots, masses = proof.spare[2], proof.spare[4], lines[MASS]
+        for i in range(len(weights)):
+            weights[i], last[i] = roots[i], masses[i] * slopes[i] / (roots[i] + TINY)
+        for unit in range(count):
+            row, length = moves[unit], np.float32(lengths[unit])
+            for i in range(len(row)):
+                row[i] *= length * weights[i]
+        proof.stats[22] -= tick()  # TEMP
+        add_cross(corners.inverse, moves, count + 1)
+        proof.stats[22] += tick()  # TEMP
+    for i in range(count):
+        for j in range(i):
+            corners.inverse[i, j] = corners.inverse[j, i]
+    return divergence
+
+
+@kernel
+def fit_parabolas(proof: Certificate, chunk: int, lines: Floats) -> float:
+    """Row 0 of `spare` holds each line's 1 + t at z₀. Row 2 receives the slope, and row 4 the
+    root of the curvature."""
+    spans, spare, ratio, masses = proof.spans[chunk], proof.spare, lines[RATIO], lines[MASS]
+    own, other, log_own, log_other, roots = spare[0], spare[1], spare[2], spare[3], spare[4]
+    low, centre, high = spans[LOWEST], spans[CENTRE], spans[HIGHEST]
+    for i in range(len(own)):
+        other[i] = 1.0 - ratio[i] * (own[i] - 1.0)
+    for i in range(len(own)):
+        both = 1.0 / (own[i] * other[i])
+        a, b = both * other[i], both * own[i] * ratio[i]
+        down, up = 1.0 * (centre[i] - low[i]), 1.0 * (high[i] - centre[i])
+        # The secant's curvature is convex in where it ends, so one of the two ends has the most.
+        below = a * shrinking(a * down) + b * growing(b * down)
+        above = a * growing(a * up) + b * shrinking(b * up)
+        roots[i] = sqrt(masses[i] * (below if below > above else above))
+    for row in range(2):
+        set_scaled(spare[2 + row], 1.0, spare[row], len(own))
+        log_in_place(spare[2 + row])
+    for i in range(len(own)):
+        rest = (other[i] * log_other[i] - (other[i] - 1.0)) / ratio[i]
+        own[i] = own[i] * log_own[i] - (own[i] - 1.0) + rest
+    add_scaled(log_own, -1.0, log_other, 0, len(own))
+    return 2.0 * dot(masses, own, len(own))
+
+
+@kernel
+def shrinking(x: float) -> float:
+    """At least `2 K(1 − x) / x²`, which is Σ 2 xᵏ / ((k + 1)(k + 2)), for x from 0 to 1."""
+    return 1.0 + x * (1 / 3 + x * (1 / 6 + x * (1 / 10 + x * (1 / 15 + x * (1 / 3)))))
+
+
+@kernel
+def growing(x: float) -> float:
+    """At least `2 K(1 + x) / x²`, which falls, and whose series alternates."""
+    x = x if x < 0.75 else 0.75
+    return 1.0 + x * (x * (1 / 6) - 1 / 3)
+
+
+@kernel
+def take_tangent(proof: Certificate, frame: Frame, corners: Frame, costs: Floats, scratch: Floats) -> float:
+    """At the point of the box that is best at the frame's price. Returns `zᵀ(diag(h) − M) z`."""
+    count, point, slope = corners.info[0]["width"], proof.vectors[POINT], proof.vectors[SLOPE]
+    tighten_diagonal(corners, scratch)
+    diagonal, offset = corners.vectors[DIAGONAL], 0.0
+    for sweep in range(BOX_SWEEPS + 1):
+        for i in range(count):
+            row = corners.inverse[i]
+            bend = diagonal[i] * point[i] - dot(row, point, count)
+            costs[i] = slope[i] - diagonal[i] + 2.0 * bend
+            if sweep == BOX_SWEEPS:
+                offset += point[i] * bend
+            else:
+                excess = costs[i] - frame.info[0]["price"] * frame.units[i]["priced"]
+                point[i] = min(max(point[i] - excess / (2.0 * (diagonal[i] - row[i])), 0.0), 1.0)
+    return offset

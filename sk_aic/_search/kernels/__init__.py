@@ -1,1 +1,0 @@
-"""Compiled code. Importing any of it imports Numba, so small problems never do."""
