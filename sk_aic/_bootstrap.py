@@ -29,7 +29,17 @@ class Winner(NamedTuple):
     is_proved: bool
 
 
-def bootstrap_selection(selector: AICSubsetSelector, X: Any, y: Any, *, sample_weight: Any = None, n_resamples: int = 200, n_jobs: int | None = None, random_state: Any = None, verbose: int = 0) -> Bunch:
+def bootstrap_selection(
+    selector: AICSubsetSelector,
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    n_resamples: int = 200,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    verbose: int = 0,
+) -> Bunch:
     """Repeat the selection on resamples of the rows, to see how stable it is.
 
     With `random_intercepts`, whole groups are resampled.
@@ -70,17 +80,29 @@ def bootstrap_selection(selector: AICSubsetSelector, X: Any, y: Any, *, sample_w
     ['sex', 'bmi', 'bp', 's5']
     """
     if not isinstance(selector, AICSubsetSelector):
-        raise TypeError(f"selector must be an AICSubsetSelector, not {type(selector).__name__}. In a Pipeline, pass that step with its transformed X.")
+        raise TypeError(
+            f"selector must be an AICSubsetSelector, not {type(selector).__name__}. In a Pipeline, pass that step with its transformed X."
+        )
     check_count(n_resamples, "n_resamples")
     check_jobs(n_jobs)
-    options = replace(read_options(vars(selector)), n_models=1, max_delta=np.inf, per_size=False, compute_weights=False, average=False)
+    options = replace(
+        read_options(vars(selector)),
+        n_models=1,
+        max_delta=np.inf,
+        per_size=False,
+        compute_weights=False,
+        average=False,
+    )
     source = source_of(read_dataset(options, X, y, sample_weight), options.intercept)
     seeds = check_random_state(random_state).randint(2**31, size=n_resamples)
     outcomes = _select_in_rounds(options, source, seeds, Control(np.inf, n_jobs, verbose))
     winners = [outcome for outcome in outcomes if isinstance(outcome, Winner)]
     n_unproved = sum(not winner.is_proved for winner in winners)
     _report([outcome for outcome in outcomes if isinstance(outcome, str)], n_unproved, n_resamples)
-    names, members = source.data.candidates.terms.names, np.array([winner.members for winner in winners])
+    names, members = (
+        source.data.candidates.terms.names,
+        np.array([winner.members for winner in winners]),
+    )
     return Bunch(
         term_names=np.array(names, dtype=object),
         inclusion_frequency=members.mean(axis=0),
@@ -92,14 +114,23 @@ def bootstrap_selection(selector: AICSubsetSelector, X: Any, y: Any, *, sample_w
     )
 
 
-def _select_in_rounds(options: Options, source: Source, seeds: Ints, control: Control) -> list[Winner | str]:
+def _select_in_rounds(
+    options: Options, source: Source, seeds: Ints, control: Control
+) -> list[Winner | str]:
     outcomes, n_workers = list[Winner | str](), control.n_workers
     n_rounds = _ROUNDS if control.shows_progress else 1
     try:
         with control.workers(threads=False) as run_tasks:
             for own in np.array_split(seeds, min(n_rounds, -(-len(seeds) // n_workers))):
-                shares = filter(len, np.array_split(own, n_workers if n_rounds > 1 or n_workers == 1 else 4 * n_workers))
-                for part in run_tasks([partial(_select_each, options, source, share) for share in shares]):
+                shares = filter(
+                    len,
+                    np.array_split(
+                        own, n_workers if n_rounds > 1 or n_workers == 1 else 4 * n_workers
+                    ),
+                )
+                for part in run_tasks(
+                    [partial(_select_each, options, source, share) for share in shares]
+                ):
                     outcomes += part
                 control.report("resampling", len(outcomes) / len(seeds))
     finally:
@@ -124,7 +155,10 @@ def _winner(finished: Run, source: Source) -> Winner:
     fitter, members = finished.fitter, finished.ranked.selected.members
     coef = in_data_units(finished, fitter.estimate(members)[1].coef[0])
     if fitter.geometry.n_columns < len(source.estimable):
-        matrix, is_fitted = finished.data.design.rows.read(slice(None)), np.isin(source.estimable, fitter.geometry.columns)
+        matrix, is_fitted = (
+            finished.data.design.rows.read(slice(None)),
+            np.isin(source.estimable, fitter.geometry.columns),
+        )
         for term in members[0].nonzero()[0]:
             own = finished.data.design.term_columns[term]
             lost = np.intersect1d(own, source.estimable[~is_fitted])
@@ -141,22 +175,42 @@ def _report(failures: list[str], n_unproved: int, n_resamples: int) -> None:
             raise ValueError(message)
         warn(UserWarning(message))
     if n_unproved:
-        warn(ConvergenceWarning(f"The minimum is not proved in {n_unproved} of {n_resamples} resamples. Their best models were counted. Raise max_time."))
+        warn(
+            ConvergenceWarning(
+                f"The minimum is not proved in {n_unproved} of {n_resamples} resamples. Their best models were counted. Raise max_time."
+            )
+        )
 
 
 def _model_frequencies(names: list[str], members: Flags) -> Columns:
-    subsets, counts = zip(*Counter(tuple(compress(names, row)) for row in members).most_common(), strict=True)
-    return {"terms": np.fromiter(subsets, dtype=object), "frequency": np.array(counts) / len(members)}
+    subsets, counts = zip(
+        *Counter(tuple(compress(names, row)) for row in members).most_common(), strict=True
+    )
+    return {
+        "terms": np.fromiter(subsets, dtype=object),
+        "frequency": np.array(counts) / len(members),
+    }
 
 
 def _percentiles(options: Options, source: Source, coef: Floats) -> Columns:
     data = source.data
-    shown = [-1] * (options.intercept and data.families[0].has_intercept) + source.estimable.tolist()
-    names, values = np.array([*data.design.column_names, INTERCEPT], dtype=object)[shown], coef[:, :, np.add(shown, 1).astype(int)]
+    shown = [-1] * (
+        options.intercept and data.families[0].has_intercept
+    ) + source.estimable.tolist()
+    names, values = (
+        np.array([*data.design.column_names, INTERCEPT], dtype=object)[shown],
+        coef[:, :, np.add(shown, 1).astype(int)],
+    )
     values = values.reshape(len(coef), -1)
-    is_known, percentiles = ~np.isnan(values).all(axis=0), np.full((len(_PERCENTILES), values.shape[1]), np.nan)
+    is_known, percentiles = (
+        ~np.isnan(values).all(axis=0),
+        np.full((len(_PERCENTILES), values.shape[1]), np.nan),
+    )
     percentiles[:, is_known] = np.nanpercentile(values[:, is_known], _PERCENTILES, axis=0)
-    table = {"name": np.tile(names, coef.shape[1]), **dict(zip(("median", "lower", "upper"), percentiles, strict=True))}
+    table = {
+        "name": np.tile(names, coef.shape[1]),
+        **dict(zip(("median", "lower", "upper"), percentiles, strict=True)),
+    }
     if coef.shape[1] > 1 and data.response.classes is not None:
         table["class"] = np.repeat(data.response.classes[1:], len(names))
     return table

@@ -32,7 +32,9 @@ def penalty(criterion: str | float, k: Ints, n: float, chosen: Ints, optional: i
         return np.asarray(2.0 * k)
     if criterion in ("aicc", "qaicc"):
         spare = n - k - 1.0
-        return np.where(spare > 0, 2.0 * k + 2.0 * k * (k + 1) / np.where(spare > 0, spare, 1), np.inf)
+        return np.where(
+            spare > 0, 2.0 * k + 2.0 * k * (k + 1) / np.where(spare > 0, spare, 1), np.inf
+        )
     bic = np.log(n) * k
     if criterion == "bic":
         return bic

@@ -118,14 +118,18 @@ def check_combinations(options: Options, families: tuple[Family, ...]) -> None:
         ):
             if is_refused and not getattr(family, ability):
                 able = [name for name, other in FAMILIES.items() if getattr(other, ability)]
-                raise ValueError(f"{what} is not defined for family={family.name!r}. It needs one of {listing(able, None)}.")
+                raise ValueError(
+                    f"{what} is not defined for family={family.name!r}. It needs one of {listing(able, None)}."
+                )
 
 
 def check_value(name: str, value: Any, kind: Any, lowest: int, others: tuple[Any, ...]) -> None:
     is_flag = type(value) in (bool, np.bool_)
     if kind and isinstance(value, kind) and not is_flag and lowest <= value < np.inf:
         return
-    if (is_flag or value is None or isinstance(value, (str, float, np.floating))) and value in others:
+    if (
+        is_flag or value is None or isinstance(value, (str, float, np.floating))
+    ) and value in others:
         return
     allowed = [repr(other) for other in others if other != np.inf]
     if kind:
@@ -157,8 +161,14 @@ def _check_the_rest(values: dict[str, Any]) -> None:
             "offset must be the name or the index of a column of X, not an array. Add the values "
             "to X as a column, so that they follow the rows through cross-validation and predict."
         )
-    if values["random_intercepts"] is not None and values["estimator"] is not None and _implied_family(values["estimator"]) is None:
-        raise ValueError("random_intercepts cannot be given to an estimator that is refitted. Pass family= instead.")
+    if (
+        values["random_intercepts"] is not None
+        and values["estimator"] is not None
+        and _implied_family(values["estimator"]) is None
+    ):
+        raise ValueError(
+            "random_intercepts cannot be given to an estimator that is refitted. Pass family= instead."
+        )
     if formula is not None and values["groups"] is not None:
         raise ValueError("formula and groups both define the terms. Pass only one of them.")
     if values["average"] and not values["compute_weights"]:
@@ -213,7 +223,9 @@ def _named_families(family: Any) -> tuple[Family, ...]:
         return ()
     names = list(family) if isinstance(family, (list, tuple)) else [family]
     if not names or not all(isinstance(name, str) and name in FAMILIES for name in names):
-        raise ValueError(f"family must be one of {tuple(FAMILIES)} or a list of them, not {family!r}.")
+        raise ValueError(
+            f"family must be one of {tuple(FAMILIES)} or a list of them, not {family!r}."
+        )
     families = tuple(FAMILIES[name] for name in dict.fromkeys(names))
     if len(families) > 1 and (alone := [other.name for other in families if not other.measure]):
         raise ValueError(

@@ -66,7 +66,9 @@ def make_fitter(options: Options, data: Dataset, position: int, control: Control
     return build.least_squares(data, setting)
 
 
-def choose_search(fitter: Fitter, space: Space, ranking: Ranking, weighing: Method | None) -> Method:
+def choose_search(
+    fitter: Fitter, space: Space, ranking: Ranking, weighing: Method | None
+) -> Method:
     if not can_search(fitter, space):
         return Method.LIST
     wants_all = ranking.max_delta == np.inf and ranking.n_models >= space.size
@@ -99,10 +101,12 @@ def can_search(fitter: Fitter, space: Space) -> bool:
     return space.listed is None and not isinstance(fitter, Refit)
 
 
-def make_tree(fitter: Fitter, space: Space, near: Flags, cutoff: float, control: Control) -> "Tree | None":
+def make_tree(
+    fitter: Fitter, space: Space, near: Flags, cutoff: float, control: Control
+) -> "Tree | None":
     """For the models that score up to `cutoff`, if there can be any. `near` is a good one."""
     from sk_aic._search.least_squares.tree import LeastSquaresTree, MixedTree
-    from sk_aic._search.minorised import MinorisedTree
+    from sk_aic._search.minorised import minorised_tree
     from sk_aic._search.monotone import MonotoneTree
 
     if isinstance(fitter, LeastSquares):
@@ -113,7 +117,7 @@ def make_tree(fitter: Fitter, space: Space, near: Flags, cutoff: float, control:
     if isinstance(fitter, MixedLeastSquares) and views is not None:
         return MixedTree(fitter, space, views)
     if isinstance(fitter, MaximumLikelihood) and isinstance(fitter.likelihood, MinorisedLikelihood):
-        return MinorisedTree(fitter, space)
+        return minorised_tree(fitter, space, cutoff, control) or MonotoneTree(fitter, space)
     if isinstance(fitter, MaximumLikelihood) and fitter.likelihood.cells(fitter.null.extras[0]):
         from sk_aic._search.glm.tree import CellTree, anchor_bytes
 
@@ -127,14 +131,19 @@ def choose_weighing(options: Options, fitters: list[Fitter], space: Space) -> li
     """Weights need every family, or none."""
     if not options.compute_weights:
         return [None] * len(fitters)
-    methods = [_weighing(options, fitter, space, shifts_to_mean(fitter, fitters)) for fitter in fitters]
+    methods = [
+        _weighing(options, fitter, space, shifts_to_mean(fitter, fitters)) for fitter in fitters
+    ]
     return [None] * len(fitters) if None in methods else methods
 
 
 def shifts_to_mean(fitter: Fitter, fitters: list[Fitter]) -> bool:
     """Whether its intercept must become that of the mean, to be averaged with the others'."""
     own = fitter.family
-    return any(o.family.link == own.link and o.family.intercept_meaning != own.intercept_meaning for o in fitters)
+    return any(
+        o.family.link == own.link and o.family.intercept_meaning != own.intercept_meaning
+        for o in fitters
+    )
 
 
 def sums_in_kernel(n_free: int) -> bool:
@@ -154,7 +163,11 @@ def _weighing(options: Options, fitter: Fitter, space: Space, shifts: bool) -> M
     if not can_search(fitter, space):
         return Method.LIST
     insists, seconds = options.insists_on_weights, listing_seconds(fitter, space)
-    limit = min(_MOST_SECONDS, max(options.max_time * 2 / 3, _AUTO_SECONDS)) if insists else _AUTO_SECONDS
+    limit = (
+        min(_MOST_SECONDS, max(options.max_time * 2 / 3, _AUTO_SECONDS))
+        if insists
+        else _AUTO_SECONDS
+    )
     if isinstance(fitter, LeastSquares) and _suits_enumeration(fitter.geometry, space, seconds):
         limit /= 1 if insists else 10  # least-squares searches are so quick that this would show
         is_linear = fitter.family.link == IDENTITY or not (options.average or shifts)
@@ -174,7 +187,9 @@ def _suits_enumeration(geometry: Geometry, space: Space, listing_seconds: float)
     if geometry.condition < NEARLY_SINGULAR or not geometry.is_independent:
         return True
     can_go_first = geometry.widths.max() == 1 and space.n_free == len(geometry.widths)
-    return geometry.design_condition < NEARLY_SINGULAR or (can_go_first and listing_seconds > _AUTO_SECONDS)
+    return geometry.design_condition < NEARLY_SINGULAR or (
+        can_go_first and listing_seconds > _AUTO_SECONDS
+    )
 
 
 def _is_compiled(module: str, entry: str) -> bool:

@@ -248,7 +248,9 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             control.close()
         if (labels := finished.data.table.labels) and tables.are_text(labels):
             state["feature_names_in_"] = np.array(labels, dtype=object)
-        vars(self).update(state, **{f"{name}_": value for name, value in state["_facts"]["dispersions"].items()})
+        vars(self).update(
+            state, **{f"{name}_": value for name, value in state["_facts"]["dispersions"].items()}
+        )
         self._fit_estimator(finished.data)
         for warning in warnings:
             warn(warning)
@@ -274,8 +276,14 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         if labels and tables.are_text(labels) and not hasattr(self, "feature_names_in_"):
             X = tables.as_matrix(X)  # its names would contradict `get_feature_names_out`
         if not self.support_.any():
-            warn(UserWarning("No term was selected, so no column is left. Pass min_features=1 to keep one."))
-        output = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+            warn(
+                UserWarning(
+                    "No term was selected, so no column is left. Pass min_features=1 to keep one."
+                )
+            )
+        output = getattr(self, "_sklearn_output_config", {}).get(
+            "transform", get_config()["transform_output"]
+        )
         selected = tables.select_columns(X, np.flatnonzero(self.support_))
         return tables.as_pandas(selected) if output == "pandas" else selected
 
@@ -359,7 +367,11 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         -------
         survival : ndarray of shape (n_samples, n_times)
         """
-        risk, family, times = self.predict(X), FAMILIES[state_of(self)["family_"]], np.atleast_1d(np.asarray(times, dtype=float))
+        risk, family, times = (
+            self.predict(X),
+            FAMILIES[state_of(self)["family_"]],
+            np.atleast_1d(np.asarray(times, dtype=float)),
+        )
         if times.ndim != 1 or not (times >= 0).all():
             raise ValueError("times must be a list of numbers, none of them negative or missing.")
         assert isinstance(family, CensoredFamily) and self._predictor["baseline"] is not None
@@ -406,7 +418,11 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             Accuracy for class labels, concordance for censored times, and otherwise R² on the
             response scale.
         """
-        table, predictor, family = self._read(X), self._predictor, FAMILIES[state_of(self)["family_"]]
+        table, predictor, family = (
+            self._read(X),
+            self._predictor,
+            FAMILIES[state_of(self)["family_"]],
+        )
         outcomes = read_outcomes(X, y, sample_weight, table.n_rows, "precision", family.is_censored)
         fixed = [j for j in (predictor["offset"], *dict(predictor["groupings"])) if j is not None]
         table, outcomes, _ = usable_rows(table, outcomes, predictor["inputs"] + fixed, self.missing)
@@ -415,7 +431,13 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             return float(r2_score(target.values, predicted, sample_weight=target.weights.values))
         return family.score(target, predicted)
 
-    def coefficients(self, kind: str = "best", level: float = 0.95, exponentiate: bool = False, standardize: bool = False) -> Columns:
+    def coefficients(
+        self,
+        kind: str = "best",
+        level: float = 0.95,
+        exponentiate: bool = False,
+        standardize: bool = False,
+    ) -> Columns:
         """Tabulate the coefficients, with their errors, intervals and tests.
 
         Parameters
@@ -462,7 +484,9 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         """
         return model_table(state_of(self))
 
-    def summary(self, max_rows: int = 20, exponentiate: bool = False, standardize: bool = False) -> Summary:
+    def summary(
+        self, max_rows: int = 20, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
         """Write a report.
 
         Parameters
@@ -481,7 +505,9 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __getattr__(self, name: str) -> Any:
         advice = f" {BINARY_ADVICE}" if name in _FOR_CLASSIFIERS else ""
-        raise AttributeError(f"This {type(self).__name__!r} has no attribute {name!r}.{advice}", name=name, obj=self)
+        raise AttributeError(
+            f"This {type(self).__name__!r} has no attribute {name!r}.{advice}", name=name, obj=self
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrated(state))
@@ -498,7 +524,9 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         tags.target_tags.positive_only = family.is_positive
         if family.is_classifier:
             tags.estimator_type = "classifier"
-            tags.classifier_tags = ClassifierTags(multi_class=family.is_multi_class, poor_score=not family.has_intercept)
+            tags.classifier_tags = ClassifierTags(
+                multi_class=family.is_multi_class, poor_score=not family.has_intercept
+            )
         else:
             tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
@@ -514,12 +542,21 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     def _fit_estimator(self, data: Dataset) -> None:
         """Only where the selected columns, as they stand, are the selected model's design."""
         coding, response = data.design.coding, data.response
-        if self.estimator is None or data.offset is not None or data.groupings or response.is_proportion:
+        if (
+            self.estimator is None
+            or data.offset is not None
+            or data.groupings
+            or response.is_proportion
+        ):
             return
         columns = np.flatnonzero(self.support_).tolist()
         if not columns or coding["formula"] is not None or coding["levels"].keys() & columns:
             return
-        y = response.values.copy() if response.classes is None else response.classes[response.values.astype(int)]
+        y = (
+            response.values.copy()
+            if response.classes is None
+            else response.classes[response.values.astype(int)]
+        )
         options = {"sample_weight": data.weights.values.copy()} if data.weights.are_given else {}
         X = data.table.copy_of(columns, get_tags(self.estimator).input_tags.sparse)
         with silence(), suppress(ValueError, TypeError, ArithmeticError):  # no result depends on it
@@ -540,7 +577,9 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         return read_blocks(self._predictor, table, self.handle_unknown)
 
     def _mean_response(self, table: Table) -> Floats:
-        return np.concatenate([mean_response(self._predictor, block) for block in self._blocks(table)])
+        return np.concatenate(
+            [mean_response(self._predictor, block) for block in self._blocks(table)]
+        )
 
     def _predict(self, table: Table) -> Objects:
         means = self._mean_response(table)

@@ -85,12 +85,18 @@ def make_case(seed, design=None, n_terms=None, family="gaussian", **fixed):
     """A `family` of None is drawn. `fixed` overrides fields of the random `Question`."""
     rng = np.random.default_rng(seed)
     family = family or _draw(rng, FAMILIES)
-    design = design or _draw(rng, {d: n for d, n in DESIGNS.items() if family == "gaussian" or d not in ONLY_GAUSSIAN})
+    design = design or _draw(
+        rng, {d: n for d, n in DESIGNS.items() if family == "gaussian" or d not in ONLY_GAUSSIAN}
+    )
     if family in NORMAL:
         n_terms = n_terms or int(rng.integers(1, 13) if rng.random() < 0.3 else rng.integers(7, 12))
         n = int(rng.integers(3, n_terms + 4) if design == "wide" else rng.choice([16, 25, 60, 200]))
     else:  # brute force takes far longer here
-        n_terms = n_terms or int(rng.integers(9, 13) if rng.random() < 0.004 * FAMILIES[family] else rng.integers(3, 8 + (FAMILIES[family] > 3)))
+        n_terms = n_terms or int(
+            rng.integers(9, 13)
+            if rng.random() < 0.004 * FAMILIES[family]
+            else rng.integers(3, 8 + (FAMILIES[family] > 3))
+        )
         n = int(rng.choice([40, 60, 100, 200]))
     has_choice = family in WITHOUT_INTERCEPT and design != "formula"
     intercept = fixed.get("intercept", not has_choice or rng.random() < 0.85)
@@ -106,9 +112,15 @@ def make_case(seed, design=None, n_terms=None, family="gaussian", **fixed):
     vars(question).update(_scoring(rng, n, family) | _rules(rng, len(blocks)) | _table(rng) | fixed)
     if family != "multinomial" and design not in ONLY_GAUSSIAN and rng.random() < 0.25:
         question.offset, options["offset"] = rng.uniform(-1, 1, n), -1
-        X = X.assign(offset=question.offset) if hasattr(X, "assign") else np.column_stack([X, question.offset])
+        X = (
+            X.assign(offset=question.offset)
+            if hasattr(X, "assign")
+            else np.column_stack([X, question.offset])
+        )
         options |= {"groups": [*options["groups"], None]} if "groups" in options else {}
-    question.y = _response(rng, blocks, design) if family == "gaussian" else _outcomes(rng, question)
+    question.y = (
+        _response(rng, blocks, design) if family == "gaussian" else _outcomes(rng, question)
+    )
     if question.max_features is None:
         question.max_features = len(blocks)  # or else the selector would choose a cap
     options |= {name: getattr(question, name) for name in OPTIONS}
@@ -145,7 +157,9 @@ def _levels(rng, n, count):
 
 def _array(rng, n, n_terms, design):
     widths = np.ones(n_terms, dtype=int)
-    if design.endswith(("groups", "level")) or (design in ("wide", "rare_levels") and rng.random() < 0.3):
+    if design.endswith(("groups", "level")) or (
+        design in ("wide", "rare_levels") and rng.random() < 0.3
+    ):
         widths = rng.choice([1, 1, 2, 2, 3, 4], n_terms)
     width = widths.sum()
     is_plain = design == "plain" or (design != "correlated" and rng.random() < 0.5)
@@ -184,7 +198,9 @@ def _make_factors(rng, blocks, shares_a_level):
     for block in blocks:
         if rng.random() < 0.7:
             count = block.shape[1] + 1
-            levels = rng.choice(count, n, p=rng.dirichlet(np.full(count, 1.0 if shares_a_level else 0.4)))
+            levels = rng.choice(
+                count, n, p=rng.dirichlet(np.full(count, 1.0 if shares_a_level else 0.4))
+            )
             levels[rng.permutation(n)[:count]] = range(count)
             if shares_a_level:
                 levels = np.where(is_shared, count - 1, levels % (count - 1))
@@ -228,7 +244,9 @@ def _outcomes(rng, q):
     """From effects that range from none to ones that separate the data."""
     X, n = np.hstack(q.blocks), len(q.y)
     X = ((X - X.mean(axis=0)) / (X.std(axis=0) + 1e-9 * np.abs(X).max(axis=0) + 1e-300)).clip(-4, 4)
-    slopes = rng.normal(size=(X.shape[1], 3)) * (rng.random((X.shape[1], 1)) < rng.choice([0.3, 0.6, 1]))
+    slopes = rng.normal(size=(X.shape[1], 3)) * (
+        rng.random((X.shape[1], 1)) < rng.choice([0.3, 0.6, 1])
+    )
     etas = X @ slopes / (np.std(X @ slopes) + 0.1) * rng.choice([0, 0.3, 0.6, 1, 2, 6])
     etas += rng.choice([-2, 0, 0, 1]) + (0 if q.offset is None else q.offset[:, None])
     eta, mean = etas[:, 0], np.exp(etas[:, 0].clip(-8, 3.5))
@@ -238,7 +256,9 @@ def _outcomes(rng, q):
         return successes / q.weights.clip(1)
     if q.family in ("binomial", "multinomial", "ordinal"):
         count = 2 if q.family == "binomial" else rng.choice([3, 3, 4])
-        y = (np.column_stack([0 * eta, etas])[:, :count] + rng.gumbel(size=(n, count))).argmax(axis=1)
+        y = (np.column_stack([0 * eta, etas])[:, :count] + rng.gumbel(size=(n, count))).argmax(
+            axis=1
+        )
         if q.family == "ordinal":
             y = np.searchsorted(np.linspace(-1, 1, count - 1), eta + rng.logistic(size=n))
         is_missing = np.bincount(y, q.weights, count) == 0
@@ -266,7 +286,9 @@ def _scoring(rng, n, family):
     if rng.random() < 0.3:
         kinds = ["frequency", "sampling", "precision"][: {"cox": 1, "beta": 2}.get(family, 3)]
         options["weight_type"] = kind = str(rng.choice(kinds))
-        is_whole = kind == "frequency" or (kind == "precision" and family in ("binomial", "multinomial", "ordinal"))
+        is_whole = kind == "frequency" or (
+            kind == "precision" and family in ("binomial", "multinomial", "ordinal")
+        )
         weights = rng.integers(1, 5, n) * 1.0 if is_whole else rng.lognormal(size=n)
         weights[4:] *= rng.random(len(weights[4:])) > rng.choice([0, 0.1])
         options["weights"] = weights
@@ -311,7 +333,9 @@ def fit(case, route, ceiling=np.inf, **options):
         warnings.simplefilter("always")
         warnings.simplefilter("error", RuntimeWarning)
         selector.fit(case.X, case.question.y, case.question.weights)
-    return selector, any(w.category is ConvergenceWarning and "max_time" in str(w.message) for w in caught)
+    return selector, any(
+        w.category is ConvergenceWarning and "max_time" in str(w.message) for w in caught
+    )
 
 
 def check(case, route, answer=None, **options):
@@ -321,15 +345,22 @@ def check(case, route, answer=None, **options):
     try:
         selector, timed_out = fit(case, route, ceiling, **options)
     except ValueError as error:
-        assert not answer.ranked or "max_time" in str(error) and "max_time" in options, f"refused: {error}"
-        assert any(cause in str(error) for cause in ("always_include", "min_features", "max_time")), error
+        assert not answer.ranked or ("max_time" in str(error) and "max_time" in options), (
+            f"refused: {error}"
+        )
+        assert any(
+            cause in str(error) for cause in ("always_include", "min_features", "max_time")
+        ), error
         return None
     assert answer.ranked, "found a model where there is no candidate"
     assert selector.term_names_.tolist() == case.names
     ranked = [subset_of(case, terms) for terms in selector.results_["terms"]]
     assert len(set(ranked)) == len(ranked), "ranked a model twice"
     assert selector.results_["k"].tolist() == answer.k[ranked].tolist(), "k differs"
-    scores, own = np.where(answer.is_exact, -np.inf, answer.scores)[ranked], selector.results_["criterion"]
+    scores, own = (
+        np.where(answer.is_exact, -np.inf, answer.scores)[ranked],
+        selector.results_["criterion"],
+    )
     is_close = np.isclose(own, scores, rtol=0, atol=case.precision)
     assert is_close.all(), f"scored {own[~is_close]}: {scores[~is_close]}"
     excess = answer.scores[ranked[0]] - answer.scores.min()
@@ -352,10 +383,16 @@ def _check_the_order(case, answer, ranked, selected):
     got, wanted, q = answer.scores[ranked], answer.scores[answer.ranked], case.question
     if q.max_delta is not None:
         got, wanted = (s[s < wanted[0] + q.max_delta - case.precision] for s in (got, wanted))
-    assert got.shape == wanted.shape and np.allclose(got, wanted, rtol=0, atol=2 * case.precision), f"ranked {_difference(ranked, answer)}"
+    assert got.shape == wanted.shape and np.allclose(
+        got, wanted, rtol=0, atol=2 * case.precision
+    ), f"ranked {_difference(ranked, answer)}"
     deltas = answer.scores - answer.scores.min()
-    assert deltas[selected] <= q.parsimony_margin + case.precision, "selected a model outside the margin"
-    assert (answer.k[deltas < q.parsimony_margin - case.precision] >= answer.k[selected]).all(), "missed a simpler model"
+    assert deltas[selected] <= q.parsimony_margin + case.precision, (
+        "selected a model outside the margin"
+    )
+    assert (answer.k[deltas < q.parsimony_margin - case.precision] >= answer.k[selected]).all(), (
+        "missed a simpler model"
+    )
 
 
 def subset_of(case, terms):
@@ -372,7 +409,11 @@ def _difference(ranked, answer):
 
 def check_seed(seed):
     """One in six is stopped early, by `tol` or by a clock that ticks at every look."""
-    case, route, rng = make_case(seed, family=None), ROUTES[seed % len(ROUTES)], np.random.default_rng([seed, 1])
+    case, route, rng = (
+        make_case(seed, family=None),
+        ROUTES[seed % len(ROUTES)],
+        np.random.default_rng([seed, 1]),
+    )
     stop = rng.integers(12)
     if stop == 0:
         return check(case, route, tol=rng.choice([0.5, 5.0]))
@@ -389,7 +430,10 @@ def main(count, first_seed=0):
             tally["agreed" if check_seed(seed) else "rightly refused"] += 1
         except Exception as error:
             tally["DISAGREED"] += 1
-            print(f"seed {seed}, {make_case(seed, family=None).question.family}: {error!r:.250}", flush=True)
+            print(
+                f"seed {seed}, {make_case(seed, family=None).question.family}: {error!r:.250}",
+                flush=True,
+            )
         if tally.total() % 1000 == 0 or tally.total() == count:
             print(f"{tally.total()} problems: {dict(tally)}", flush=True)
     return tally["DISAGREED"] > 0

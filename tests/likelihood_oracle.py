@@ -29,7 +29,9 @@ def _binomial(bases, y, weights, is_precision, offset):
 def _multinomial(bases, y, weights, is_precision, offset):
     def row(*etas):
         logits = np.stack([0 * etas[0], *etas])
-        others = np.exp(logits - np.choose(y, logits)) * (np.arange(len(logits))[:, None, None] != y)
+        others = np.exp(logits - np.choose(y, logits)) * (
+            np.arange(len(logits))[:, None, None] != y
+        )
         return -np.log1p(others.sum(axis=0))
 
     return _minimum(row, bases, weights, n_predictors=y.max()), (y.max() - 1) * bases.shape[2]
@@ -43,7 +45,9 @@ def _log_negative_binomial(y, eta, log_theta):
     """Written so that it keeps its digits on the way to the Poisson."""
     theta = np.exp(np.minimum(log_theta, 30))
     ways = np.pad(np.log1p(np.arange(y.max()) / theta).cumsum(axis=1), [(0, 0), (1, 0)])
-    return ways[:, y] + y * eta - (y + theta) * np.log1p(np.exp(eta) / theta) - special.gammaln(y + 1)
+    return (
+        ways[:, y] + y * eta - (y + theta) * np.log1p(np.exp(eta) / theta) - special.gammaln(y + 1)
+    )
 
 
 def _poisson(bases, y, weights, is_precision, offset):
@@ -76,7 +80,10 @@ def _zero_inflated_negative_binomial(bases, y, weights, is_precision, offset):
         return _inflated(y, _log_negative_binomial(y, eta + offset, log_theta), odds)
 
     inside = _minimum(row, bases, weights, starts=list(product([-1.0, 2.0], [-3.0, 0.0])))
-    edges = (edge(bases, y, weights, False, offset)[0] for edge in (_negative_binomial, _zero_inflated_poisson))
+    edges = (
+        edge(bases, y, weights, False, offset)[0]
+        for edge in (_negative_binomial, _zero_inflated_poisson)
+    )
     return np.min([inside, *edges], axis=0), 2
 
 
@@ -90,7 +97,14 @@ def _gamma(bases, y, weights, is_precision, offset):
     def best_shape(deviance):
         def loss(log_shape):
             shapes = np.exp(log_shape) * multiples
-            return np.exp(log_shape) * deviance - 2 * (repeats * stats.gamma._logpdf(shapes + 0 * y, shapes) + repeats * np.log(shapes / y)).sum()
+            return (
+                np.exp(log_shape) * deviance
+                - 2
+                * (
+                    repeats * stats.gamma._logpdf(shapes + 0 * y, shapes)
+                    + repeats * np.log(shapes / y)
+                ).sum()
+            )
 
         guess = np.log(np.sum(repeats + 0 * y) / deviance)
         return optimize.minimize_scalar(loss, bracket=(guess, guess + 0.3), tol=1e-6).fun
@@ -118,7 +132,12 @@ def _ordinal(bases, y, weights, is_precision, offset):
 def _cox(bases, y, weights, is_precision, offset):
     """Efron's, on repeated rows. Each event is a draw, in which a tied one counts partly."""
     rows = np.arange(len(y)).repeat(weights.astype(int))
-    X, offset, times, events = bases[:, rows], offset[rows], y["time"][rows], np.flatnonzero(y["event"][rows])
+    X, offset, times, events = (
+        bases[:, rows],
+        offset[rows],
+        y["time"][rows],
+        np.flatnonzero(y["event"][rows]),
+    )
     is_tied = (times == times[events, None]) & y["event"][rows]
     gone = (is_tied & (np.arange(len(rows)) < events[:, None])).sum(axis=1) / is_tied.sum(axis=1)
     log_shares = np.log((times >= times[events, None]) - gone[:, None] * is_tied)
@@ -132,7 +151,11 @@ def _cox(bases, y, weights, is_precision, offset):
         chances = np.exp(log_chances)
         means = chances @ X[models]
         second = (X[models] * chances.sum(axis=1)[:, :, None]).swapaxes(1, 2) @ X[models]
-        return value, (X[models][:, events] - means).sum(axis=1), second - means.swapaxes(1, 2) @ means
+        return (
+            value,
+            (X[models][:, events] - means).sum(axis=1),
+            second - means.swapaxes(1, 2) @ means,
+        )
 
     return -2 * _climb(evaluate, np.zeros((len(X), X.shape[2]))), 0
 
@@ -155,12 +178,17 @@ def _minimum(row, bases, weights, n_predictors=1, starts=((),)):
             return centre.sum(axis=1)
         ups, downs = [at(way) for way in ways], [at(-way) for way in ways]
         parts = [X] * n_predictors + [np.ones((*X.shape[:2], 1))] * (count - n_predictors)
-        gradient = [((up - down)[:, None] @ part)[:, 0] / (2 * STEP) for up, down, part in zip(ups, downs, parts, strict=True)]
+        gradient = [
+            ((up - down)[:, None] @ part)[:, 0] / (2 * STEP)
+            for up, down, part in zip(ups, downs, parts, strict=True)
+        ]
         blocks = [[None] * count for _ in ways]
         for i, j in zip(*np.triu_indices(count), strict=True):
             bend = 2 * centre - ups[i] - downs[i]
             if i != j:
-                bend = (ups[j] + downs[j] - bend - at(ways[i] + ways[j]) - at(-ways[i] - ways[j])) / 2
+                bend = (
+                    ups[j] + downs[j] - bend - at(ways[i] + ways[j]) - at(-ways[i] - ways[j])
+                ) / 2
             blocks[i][j] = (parts[i] * bend[:, :, None]).swapaxes(1, 2) @ parts[j] / STEP**2
             blocks[j][i] = blocks[i][j].swapaxes(1, 2)
         return centre.sum(axis=1), np.hstack(gradient), np.block(blocks)
@@ -179,7 +207,10 @@ def _climb(evaluate, values):
         sizes = np.abs(sizes) + 1e-15 * np.abs(sizes).max(axis=1, keepdims=True) + 1e-300
         along = (np.nan_to_num(gradient)[:, None] @ vectors)[:, 0] / sizes
         longest = 2 + np.abs(values[todo]).max(axis=1, keepdims=True) / 2
-        steps, trying = (vectors @ along.clip(-longest, longest)[:, :, None])[:, :, 0], np.arange(len(todo))
+        steps, trying = (
+            (vectors @ along.clip(-longest, longest)[:, :, None])[:, :, 0],
+            np.arange(len(todo)),
+        )
         for length in 0.3 ** np.arange(12):
             models = todo[trying]
             trial = values[models] + length * steps[trying]

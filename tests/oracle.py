@@ -82,7 +82,9 @@ def _maximise_each(q, blocks, weights, offset, is_candidate, ranks):
     for rank in np.unique(ranks[is_candidate]):
         subsets = np.flatnonzero(is_candidate & (ranks == rank))
         bases = np.linalg.svd(matrix * holds[subsets, None], full_matrices=False)[0][:, :, :rank]
-        bases = np.pad(bases / roots[:, None], [(0, 0), (0, 0), (int(has_ones), 0)], constant_values=1)
+        bases = np.pad(
+            bases / roots[:, None], [(0, 0), (0, 0), (int(has_ones), 0)], constant_values=1
+        )
         data = q.y[rows], weights[rows], q.weight_type == "precision", offset[rows]
         deviance[subsets], more = deviances(q.family, bases, *data)
         k[subsets] += more

@@ -329,7 +329,9 @@ def _multiply_tile(_: Any, target: Any, left: Any, right: Any, first: Any, n_inn
 
             def operands(k: Any) -> tuple[list[Any], list[Any]]:
                 factors = [builder.load(_entry(builder, a, row, i, k)) for i in range(TILE)]
-                rights = [builder.load(_entry(builder, b, k, 0, j, vector), align=4) for j in columns]
+                rights = [
+                    builder.load(_entry(builder, b, k, 0, j, vector), align=4) for j in columns
+                ]
                 return [_splat(builder, factor, vector.count) for factor in factors], rights
 
             sums = _sum_products(builder, vector, inner, 1, operands)
@@ -346,7 +348,10 @@ def _cross_tile(_: Any, target: Any, source: Any, first_row: Any, first_column: 
 
         def operands(k: Any) -> list[list[Any]]:
             return [
-                [builder.load(_entry(builder, a, first, i, k, vector), align=4) for i in range(count)]
+                [
+                    builder.load(_entry(builder, a, first, i, k, vector), align=4)
+                    for i in range(count)
+                ]
                 for first, count in ((row, TILE), (column, 3))
             ]
 
@@ -373,9 +378,34 @@ count_above: Callable[[Floats, float, int], int] = _count_above
 multiply_tile: Callable[[Any, Any, Any, int, int], None] = _multiply_tile
 # For TILE rows by 3 columns from the given ones on: target += source @ source.T
 cross_tile: Callable[[Floats, Any, int, int], None] = _cross_tile
+
+
 @_intrinsic  # TEMP
 def tick(_):
     def generate(context, builder, _, values):
-        f = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INDEX, []), "llvm.readcyclecounter")
+        f = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_INDEX, []), "llvm.readcyclecounter"
+        )
         return builder.call(f, [])
+
     return types.int64(), generate
+
+
+# TEMP
+import llvmlite.binding as _ll
+import numpy as _np
+
+KNOBS = _np.array(
+    [6.0, 3, 1.02, 0.92, 16, 0.1, 0.2, 0.0, 0.0, 0.0, 0.0, 0.35, 1.0, 1, 0.002, 0, 0, 0]
+)
+_ll.add_symbol("sk_knobs", KNOBS.ctypes.data)
+
+
+@_intrinsic
+def knob(_, i):
+    def gen(context, builder, sig, args):
+        m = builder.module
+        g = m.globals.get("sk_knobs") or ir.GlobalVariable(m, ir.DoubleType(), "sk_knobs")
+        return builder.load(builder.gep(g, [args[0]]))
+
+    return types.float64(types.int64), gen

@@ -66,24 +66,41 @@ def level_shares(codes: Ints, count: int, weights: Floats) -> Floats:
     return totals / totals.sum()
 
 
-def code_columns(table: Table, term_inputs: list[list[int]], blank: Collection[int], intercept: bool, weights: Floats) -> Design:
+def code_columns(
+    table: Table,
+    term_inputs: list[list[int]],
+    blank: Collection[int],
+    intercept: bool,
+    weights: Floats,
+) -> Design:
     """Every column of X keeps its place. Those in `blank` become one column of zeros."""
     inputs = range(table.n_columns)
     levels = learn_levels(table, [j for j in inputs if j not in blank])
-    shares = {j: level_shares(table.column(j).codes, len(own), weights) for j, own in levels.items()}
+    shares = {
+        j: level_shares(table.column(j).codes, len(own), weights) for j, own in levels.items()
+    }
     coding = Coding(levels=levels, shares=shares, first_level=int(intercept), formula=None)
     names, term_columns, is_numeric = table.names, term_inputs, np.ones(table.n_columns, dtype=bool)
     if levels:
-        by_input = [[f"{name}[{level}]" for level in levels[j][intercept:]] if j in levels else [name] for j, name in enumerate(names)]
+        by_input = [
+            [f"{name}[{level}]" for level in levels[j][intercept:]] if j in levels else [name]
+            for j, name in enumerate(names)
+        ]
         starts = np.cumsum([0, *map(len, by_input)]).tolist()
         check_width(starts[-1])
         names = [name for own in by_input for name in own]
-        term_columns = [[c for j in own for c in range(starts[j], starts[j + 1])] for own in term_inputs]
+        term_columns = [
+            [c for j in own for c in range(starts[j], starts[j + 1])] for own in term_inputs
+        ]
         is_numeric = np.repeat([j not in levels for j in inputs], np.diff(starts))
-    return Design(coded_rows(table, coding, inputs, {}, blank), names, term_columns, is_numeric, coding)
+    return Design(
+        coded_rows(table, coding, inputs, {}, blank), names, term_columns, is_numeric, coding
+    )
 
 
-def coded_rows(table: Table, coding: Coding, inputs: Sequence[int], unseen: Unseen, blank: Collection[int] = ()) -> Rows:
+def coded_rows(
+    table: Table, coding: Coding, inputs: Sequence[int], unseen: Unseen, blank: Collection[int] = ()
+) -> Rows:
     """The design columns that come from the given columns of X. Notes new levels in `unseen`."""
     levels, first = coding["levels"], coding["first_level"]
     if table.matrix is not None and levels.keys().isdisjoint(inputs):
@@ -97,7 +114,13 @@ def coded_rows(table: Table, coding: Coding, inputs: Sequence[int], unseen: Unse
             parts.append((codes, np.arange(first, len(levels[j]), dtype=codes.dtype), shares))
             epsilon += [EPSILON] * (len(levels[j]) - first)
         else:
-            parts.append((np.broadcast_to(0.0, table.n_rows) if j in blank else numbers(table, j), None, None))
+            parts.append(
+                (
+                    np.broadcast_to(0.0, table.n_rows) if j in blank else numbers(table, j),
+                    None,
+                    None,
+                )
+            )
             epsilon.append(precision_of(parts[-1][0].dtype))
 
     def read(span: slice) -> Floats:
@@ -115,7 +138,11 @@ def coded_rows(table: Table, coding: Coding, inputs: Sequence[int], unseen: Unse
 
 def _blanked(rows: Rows, columns: list[int]) -> Rows:
     is_blank = np.isin(np.arange(len(rows.epsilon)), columns) if columns else None
-    return rows if is_blank is None else rows._replace(read=lambda span: np.where(is_blank, 0, rows.read(span)))
+    return (
+        rows
+        if is_blank is None
+        else rows._replace(read=lambda span: np.where(is_blank, 0, rows.read(span)))
+    )
 
 
 def numbers(table: Table, j: int) -> Any:

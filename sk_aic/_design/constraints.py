@@ -62,9 +62,7 @@ def build_rules(options: Options, finder: TermFinder, forced: Flags) -> Rules:
         raise ValueError(
             f"min_features={options.min_features}, but there are only {len(root)} terms."
         )
-    rules = make_rules(
-        root, options.min_features, most, [n for n in needs if n[0] != n[1]], capped
-    )
+    rules = make_rules(root, options.min_features, most, [n for n in needs if n[0] != n[1]], capped)
     return settled(rules, "always_include, requires, exclusive, min_features and max_features")
 
 
@@ -89,7 +87,9 @@ def settled(rules: Rules, culprits: str) -> Rules:
     return rules._replace(root=root)
 
 
-def list_candidates(options: Options, finder: TermFinder, rules: Rules, forced: Flags) -> Flags | None:
+def list_candidates(
+    options: Options, finder: TermFinder, rules: Rules, forced: Flags
+) -> Flags | None:
     """The hand-picked subsets, each with the terms of `always_include`."""
     if options.candidates is None:
         return None

@@ -54,26 +54,47 @@ class Dataset(NamedTuple):
 
 def read_dataset(options: Options, X: Any, y: Any, sample_weight: Any) -> Dataset:
     table = Table(X)
-    outcomes = read_outcomes(X, y, sample_weight, table.n_rows, options.weight_type, options.families[0].is_censored)
+    outcomes = read_outcomes(
+        X, y, sample_weight, table.n_rows, options.weight_type, options.families[0].is_censored
+    )
     offset = None if options.offset is None else find(options.offset, table.names, "offset")
-    grouped = [find(name, table.names, "random_intercepts") for name in as_list(options.random_intercepts)]
+    grouped = [
+        find(name, table.names, "random_intercepts") for name in as_list(options.random_intercepts)
+    ]
     reserved = [*grouped, *([] if offset is None else [offset])]
     if len(set(reserved)) < len(reserved):
         raise ValueError("random_intercepts and offset must each name different columns.")
     candidates, aliased = _read_candidates(options, table.names, reserved)
     used, unused = _inputs_by_use(candidates)
-    table, outcomes, n_incomplete = usable_rows(table, outcomes, [*used, *reserved], options.missing)
+    table, outcomes, n_incomplete = usable_rows(
+        table, outcomes, [*used, *reserved], options.missing
+    )
     target = outcomes.target()
     families, response = read_response(options, target)
     blank = {*grouped, *(j for j in unused if table.gaps(j).any())}
     if aliased is None:
-        design = code_columns(table, candidates.terms.inputs, blank, options.intercept, target.weights.repeats)
+        design = code_columns(
+            table, candidates.terms.inputs, blank, options.intercept, target.weights.repeats
+        )
     else:
         from sk_aic._design.formula_columns import code_formula
 
         design = code_formula(table, aliased, blank, options.intercept, target.weights.repeats)
     groupings = check_groupings([_read_grouping(table, j) for j in grouped])
-    return Dataset(table, outcomes, n_incomplete, candidates, design, families, response, target.weights, offset, read_offset(table, offset), groupings, blank)
+    return Dataset(
+        table,
+        outcomes,
+        n_incomplete,
+        candidates,
+        design,
+        families,
+        response,
+        target.weights,
+        offset,
+        read_offset(table, offset),
+        groupings,
+        blank,
+    )
 
 
 def geometry_of(data: Dataset, target: Floats, intercept: bool) -> Geometry:
@@ -85,7 +106,9 @@ def geometry_of(data: Dataset, target: Floats, intercept: bool) -> Geometry:
     return Geometry(reduction, design.term_columns, data.candidates.rules.needs)
 
 
-def usable_rows(table: Table, outcomes: Outcomes, inputs: list[int], missing: str) -> tuple[Table, Outcomes, int]:
+def usable_rows(
+    table: Table, outcomes: Outcomes, inputs: list[int], missing: str
+) -> tuple[Table, Outcomes, int]:
     """Those with a weight, and if so wished complete. With how many were not complete."""
     if outcomes.weights is not None and not outcomes.weights.all():
         rows = np.flatnonzero(outcomes.weights)
@@ -98,16 +121,28 @@ def usable_rows(table: Table, outcomes: Outcomes, inputs: list[int], missing: st
     if has_gap.all():
         worst = max(inputs, key=lambda j: table.gaps(j).sum(), default=None)
         culprit = "y" if worst is None or outcomes.gaps().all() else repr(table.names[worst])
-        raise ValueError(f'missing="drop" leaves no complete row. Most values are missing in {culprit}.')
+        raise ValueError(
+            f'missing="drop" leaves no complete row. Most values are missing in {culprit}.'
+        )
     rows = np.flatnonzero(~has_gap)
-    return (table.only(rows), outcomes.take(rows), int(has_gap.sum())) if has_gap.any() else (table, outcomes, 0)
+    return (
+        (table.only(rows), outcomes.take(rows), int(has_gap.sum()))
+        if has_gap.any()
+        else (table, outcomes, 0)
+    )
 
 
 def read_response(options: Options, target: Target) -> tuple[tuple[Family, ...], Response]:
-    advice = "For class labels, pass family={!r} or family={!r}.".format(*FOR_LABELS).replace("'", '"')
-    is_boolean = target.values.dtype == bool or (target.values.dtype == object and isinstance(target.values[0], (bool, np.bool_)))
+    advice = "For class labels, pass family={!r} or family={!r}.".format(*FOR_LABELS).replace(
+        "'", '"'
+    )
+    is_boolean = target.values.dtype == bool or (
+        target.values.dtype == object and isinstance(target.values[0], (bool, np.bool_))
+    )
     if not options.is_family_named and (is_boolean or target.categories is not None):
-        raise ValueError(f"y holds {'booleans' if is_boolean else 'categories'}, but the default family needs numbers. {advice}")
+        raise ValueError(
+            f"y holds {'booleans' if is_boolean else 'categories'}, but the default family needs numbers. {advice}"
+        )
     try:
         response, *_ = (family.read(target) for family in options.families)
     except NotNumbersError as error:
@@ -130,7 +165,9 @@ def check_groupings(groupings: list[Grouping]) -> list[Grouping]:
     """Returns them with the largest first."""
     for grouping in groupings:
         if len(grouping.levels) < 2:
-            raise ValueError(f"random_intercepts names {grouping.name!r}, which has only one level.")
+            raise ValueError(
+                f"random_intercepts names {grouping.name!r}, which has only one level."
+            )
     for first, second in combinations(groupings, 2):
         n_pairs = len(np.unique(first.codes * len(second.levels) + second.codes))
         if n_pairs == len(first.levels) == len(second.levels):
@@ -143,7 +180,9 @@ def check_groupings(groupings: list[Grouping]) -> list[Grouping]:
     return groupings
 
 
-def _read_candidates(options: Options, names: list[str], reserved: list[int]) -> tuple[Candidates, str | None]:
+def _read_candidates(
+    options: Options, names: list[str], reserved: list[int]
+) -> tuple[Candidates, str | None]:
     """With the formula, if any, as its columns are made from."""
     if options.formula is None:
         terms, aliased = group_columns(names, options.groups, reserved), None
@@ -155,7 +194,9 @@ def _read_candidates(options: Options, names: list[str], reserved: list[int]) ->
     forced = np.zeros(len(terms.names), dtype=bool)
     forced[finder.many(options.always_include, "always_include")] = True
     rules = constraints.build_rules(options, finder, forced)
-    return Candidates(terms, forced, rules, constraints.list_candidates(options, finder, rules, forced)), aliased
+    return Candidates(
+        terms, forced, rules, constraints.list_candidates(options, finder, rules, forced)
+    ), aliased
 
 
 def _inputs_by_use(candidates: Candidates) -> tuple[set[int], set[int]]:

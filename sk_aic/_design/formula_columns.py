@@ -55,42 +55,77 @@ class Factor(NamedTuple):
     spare: tuple[str, Floats] | None = None  # one more column, with which they span a constant
 
 
-def code_formula(table: Table, aliased: str, blank: Collection[int], intercept: bool, weights: Floats) -> Design:
+def code_formula(
+    table: Table, aliased: str, blank: Collection[int], intercept: bool, weights: Floats
+) -> Design:
     """A term that reads a column in `blank` gets no columns."""
     terms = parse(aliased)
     used = [term for term in terms if not set(inputs_of(term.factors)) & set(blank)]
-    inputs = [j for j in inputs_of(f for term in used for f in term.factors) if not table.has_type(j, *DATES)]
+    inputs = [
+        j
+        for j in inputs_of(f for term in used for f in term.factors)
+        if not table.has_type(j, *DATES)
+    ]
     booleans = [j for j in inputs if table.has_type(j, nw.Boolean)]
-    stored = StoredFormula(text=aliased, names=table.names, transforms={}, categories={}, shares={}, booleans=booleans)
+    stored = StoredFormula(
+        text=aliased, names=table.names, transforms={}, categories={}, shares={}, booleans=booleans
+    )
     coding = Coding(levels=learn_levels(table, inputs), shares={}, first_level=1, formula=stored)
     evaluator = Evaluator(table, coding, stored, {}, weights)
     factors = evaluator.factors(used)
     _check_marginality(used, factors, intercept, table.names)
     check_width(sum(math.prod(len(factors[f.expr].names) for f in term.factors) for term in used))
     present = {frozenset(term.factors) for term in terms} | ({frozenset()} if intercept else set())
-    blocks = [_columns(term, factors, present) if term in used else ([], np.empty((table.n_rows, 0))) for term in terms]
+    blocks = [
+        _columns(term, factors, present) if term in used else ([], np.empty((table.n_rows, 0)))
+        for term in terms
+    ]
     starts = np.cumsum([0, *(len(names) for names, _ in blocks)]).tolist()
-    is_numeric = [term in used and all(factors[f.expr].codes is None for f in term.factors) for term in terms]
+    is_numeric = [
+        term in used and all(factors[f.expr].codes is None for f in term.factors) for term in terms
+    ]
     names, rows = _joined(blocks, table.names, table.n_rows)
-    empty = [(t, cell) for t, term in enumerate(terms) if term in used for cell in _empty_cells(term, factors, stored)]
-    term_columns = [list(range(start, stop)) for start, stop in zip(starts, starts[1:], strict=False)]
+    empty = [
+        (t, cell)
+        for t, term in enumerate(terms)
+        if term in used
+        for cell in _empty_cells(term, factors, stored)
+    ]
+    term_columns = [
+        list(range(start, stop)) for start, stop in zip(starts, starts[1:], strict=False)
+    ]
     return Design(rows, names, term_columns, np.repeat(is_numeric, np.diff(starts)), coding, empty)
 
 
-def formula_rows(table: Table, coding: Coding, terms: Sequence[int], intercept: bool, unseen: Unseen) -> tuple[list[str], Rows]:
+def formula_rows(
+    table: Table, coding: Coding, terms: Sequence[int], intercept: bool, unseen: Unseen
+) -> tuple[list[str], Rows]:
     """The names and the columns of the given terms. Notes new levels in `unseen`."""
     stored = coding["formula"]
     assert stored is not None
     every_term = parse(stored["text"])
-    factors = Evaluator(table, coding, deepcopy(stored), unseen).factors([every_term[t] for t in terms])
-    present = {frozenset(term.factors) for term in every_term} | ({frozenset()} if intercept else set())
-    return _joined([_columns(every_term[t], factors, present) for t in terms], stored["names"], table.n_rows)
+    factors = Evaluator(table, coding, deepcopy(stored), unseen).factors(
+        [every_term[t] for t in terms]
+    )
+    present = {frozenset(term.factors) for term in every_term} | (
+        {frozenset()} if intercept else set()
+    )
+    return _joined(
+        [_columns(every_term[t], factors, present) for t in terms], stored["names"], table.n_rows
+    )
 
 
 class Evaluator:
     """With the training rows' `weights`, it learns what `stored` holds. Otherwise it replays that."""
 
-    def __init__(self, table: Table, coding: Coding, stored: StoredFormula, unseen: Unseen, weights: Floats | None = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        coding: Coding,
+        stored: StoredFormula,
+        unseen: Unseen,
+        weights: Floats | None = None,
+    ) -> None:
         self.table, self.levels, self.stored = table, coding["levels"], stored
         self.unseen, self.weights, self.data = unseen, weights, dict[str, Any]()
 
@@ -109,7 +144,9 @@ class Evaluator:
             return pd.Series((series.dt.replace_time_zone(None) if has_zone else series).to_numpy())
         if j in self.levels:
             column = table.labels_of(j)
-            levels = self.levels[j] + [value for value in column.values if value not in self.levels[j]]
+            levels = self.levels[j] + [
+                value for value in column.values if value not in self.levels[j]
+            ]
             return pd.Series(pd.Categorical.from_codes(level_codes(column, "", levels, {}), levels))
         values = numbers(table, j).astype(float)  # integers would overflow in products
         if not np.isfinite(values).all():
@@ -118,11 +155,17 @@ class Evaluator:
 
     def _factor(self, expr: str) -> Factor:
         value = self._evaluate(expr, self.data)
-        raw = np.asarray(getattr(value, "__wrapped__", value)) if not isinstance(value, dict) else np.zeros(self.table.n_rows)
+        raw = (
+            np.asarray(getattr(value, "__wrapped__", value))
+            if not isinstance(value, dict)
+            else np.zeros(self.table.n_rows)
+        )
         if raw.dtype.kind in "mM":
             raise date_error(self._name(expr))
         if raw.shape[:1] != (self.table.n_rows,):
-            raise ValueError(f"The factor {self._name(expr)!r} in formula must have a value for each row.")
+            raise ValueError(
+                f"The factor {self._name(expr)!r} in formula must have a value for each row."
+            )
         factor = self._categorical(expr, value) if _is_categorical(value) else _numeric(expr, value)
         if self.weights is not None and not ALIAS.fullmatch(expr):
             self._check_rows_stand_alone(expr, _comparable(value))
@@ -132,18 +175,34 @@ class Evaluator:
         if expr in data:
             return data[expr]
         # Booleans count as numbers, unless the expression takes them only as booleans.
-        booleans = {alias(j): data[alias(j)] != 0 for j in self.stored["booleans"] if alias(j) in data and alias(j) in expr}
+        booleans = {
+            alias(j): data[alias(j)] != 0
+            for j in self.stored["booleans"]
+            if alias(j) in data and alias(j) in expr
+        }
         for names in (data, data | booleans)[: 1 + bool(booleans)]:
             try:
                 with np.errstate(all="ignore"):  # a NaN is reported later, with its column's name
-                    return stateful_eval(expr, TRANSFORMS | names, {}, self.stored["transforms"], _SPEC)
+                    return stateful_eval(
+                        expr, TRANSFORMS | names, {}, self.stored["transforms"], _SPEC
+                    )
             except Exception as error:
                 failure = error
-        raise unusable(self._name(self.stored["text"]), self.stored["names"], ValueError(f"`{expr}`: {type(failure).__name__}: {failure}"))
+        raise unusable(
+            self._name(self.stored["text"]),
+            self.stored["names"],
+            ValueError(f"`{expr}`: {type(failure).__name__}: {failure}"),
+        )
 
     def _categorical(self, expr: str, value: Any) -> Factor:
-        series = pd.Series(getattr(value, "__wrapped__", value)).astype("category").cat.remove_unused_categories()
-        column = Labels(series.cat.codes.to_numpy(), [_plain(level) for level in series.cat.categories], True)
+        series = (
+            pd.Series(getattr(value, "__wrapped__", value))
+            .astype("category")
+            .cat.remove_unused_categories()
+        )
+        column = Labels(
+            series.cat.codes.to_numpy(), [_plain(level) for level in series.cat.categories], True
+        )
         name = self._name(match[1] if (match := _PLAIN_CATEGORY.fullmatch(expr)) else expr)
         if self.weights is not None:
             check_width(len(column.values))
@@ -161,9 +220,20 @@ class Evaluator:
         data = {name: series for name, series in self.data.items() if name in expr}
         keys = [pd.factorize(values, sort=True)[0] for values in (whole[:, 0], *data.values())]
         alone = sorted({int(pick(key)) for key in keys for pick in (np.argmin, np.argmax)})
-        for rows in [*([row] for row in alone[:8]), np.random.default_rng(0).permutation(len(whole))[: len(whole) // 2][:50].tolist()]:
+        for rows in [
+            *([row] for row in alone[:8]),
+            np.random.default_rng(0).permutation(len(whole))[: len(whole) // 2][:50].tolist(),
+        ]:
             try:
-                part = _comparable(self._evaluate(expr, {name: series.iloc[rows].reset_index(drop=True) for name, series in data.items()}))
+                part = _comparable(
+                    self._evaluate(
+                        expr,
+                        {
+                            name: series.iloc[rows].reset_index(drop=True)
+                            for name, series in data.items()
+                        },
+                    )
+                )
             except ValueError:
                 part = np.empty(0)
             if rows and not _agree(part, whole, rows):
@@ -182,7 +252,10 @@ def _is_categorical(value: Any) -> bool:
         return bool(value.__formulaic_metadata__.kind.value == "categorical")
     if isinstance(value, dict):
         return False
-    return isinstance(getattr(value, "dtype", None), pd.CategoricalDtype) or np.asarray(value).dtype.kind in "OUS"
+    return (
+        isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
+        or np.asarray(value).dtype.kind in "OUS"
+    )
 
 
 def _plain(level: Any) -> Any:
@@ -204,16 +277,30 @@ def _numeric(expr: str, value: Any) -> Factor:
 
 def _contrasts(expr: str, value: Any, levels: list[Any], name: str) -> tuple[list[str], Floats]:
     """The names of a categorical's columns, and each level's row."""
-    encoder = getattr(getattr(value, "__formulaic_metadata__", None), "encoder", None) or C(value).__formulaic_metadata__.encoder
+    encoder = (
+        getattr(getattr(value, "__formulaic_metadata__", None), "encoder", None)
+        or C(value).__formulaic_metadata__.encoder
+    )
     state: dict[str, Any] = {}
     try:
-        encoded = encoder(pd.Series(pd.Categorical(levels, levels)), reduced_rank=True, drop_rows=[], encoder_state=state, model_spec=_SPEC)
+        encoded = encoder(
+            pd.Series(pd.Categorical(levels, levels)),
+            reduced_rank=True,
+            drop_rows=[],
+            encoder_state=state,
+            model_spec=_SPEC,
+        )
     except (ValueError, TypeError) as error:
         raise ValueError(f"The contrasts of {name!r} in formula cannot be made: {error}") from None
     if outside := [level for level in levels if level not in state["categories"]]:
-        raise ValueError(f"{name!r} has the level {outside[0]!r}, which levels= in formula leaves out.")
+        raise ValueError(
+            f"{name!r} has the level {outside[0]!r}, which levels= in formula leaves out."
+        )
     metadata = encoded.__formulaic_metadata__
-    names = [metadata.get_format().format(name=expr, field=field).replace("[T.", "[", 1) for field in metadata.column_names]
+    names = [
+        metadata.get_format().format(name=expr, field=field).replace("[T.", "[", 1)
+        for field in metadata.column_names
+    ]
     return names, np.asarray(encoded, dtype=float)
 
 
@@ -232,7 +319,9 @@ def _agree(part: Any, whole: Any, rows: list[int]) -> bool:
     return bool(np.isclose(part, whole[rows], rtol=0, atol=_SAME * size, equal_nan=True).all())
 
 
-def _columns(term: Any, factors: dict[str, Factor], present: set[frozenset[Any]]) -> tuple[list[str], Floats]:
+def _columns(
+    term: Any, factors: dict[str, Factor], present: set[frozenset[Any]]
+) -> tuple[list[str], Floats]:
     """The products of its factors' columns. The first factor's change fastest."""
     names, matrices = [], []
     for factor in term.factors:
@@ -255,16 +344,23 @@ def _empty_cells(term: Any, factors: dict[str, Factor], stored: StoredFormula) -
     is_empty = np.ones([*map(len, levels)], dtype=bool)
     is_empty[tuple(codes)] = False
     names = [without_aliases(stored["names"], expr) for expr in exprs]
-    return [":".join(f"{name}[{own[i]}]" for name, own, i in zip(names, levels, cell, strict=True)) for cell in np.argwhere(is_empty)]
+    return [
+        ":".join(f"{name}[{own[i]}]" for name, own, i in zip(names, levels, cell, strict=True))
+        for cell in np.argwhere(is_empty)
+    ]
 
 
-def _joined(blocks: list[tuple[list[str], Floats]], input_names: list[str], n_rows: int) -> tuple[list[str], Rows]:
+def _joined(
+    blocks: list[tuple[list[str], Floats]], input_names: list[str], n_rows: int
+) -> tuple[list[str], Rows]:
     names = [without_aliases(input_names, name) for own, _ in blocks for name in own]
     matrix = np.hstack([np.empty((n_rows, 0)), *(block for _, block in blocks)])
     return names, Rows(n_rows, matrix.__getitem__, np.full(len(names), EPSILON))
 
 
-def _check_marginality(terms: list[Any], factors: dict[str, Factor], intercept: bool, names: list[str]) -> None:
+def _check_marginality(
+    terms: list[Any], factors: dict[str, Factor], intercept: bool, names: list[str]
+) -> None:
     """A categorical's columns leave out its reference, which is right only under marginality."""
     present = {frozenset(term.factors) for term in terms}
     for term in terms:

@@ -15,7 +15,9 @@ try:
     from formulaic.errors import FormulaicError
     from formulaic.formula import SimpleFormula
 except ImportError as error:
-    raise ImportError("formula= needs formulaic: install sk-aic with its [formula] extra.") from error
+    raise ImportError(
+        "formula= needs formulaic: install sk-aic with its [formula] extra."
+    ) from error
 
 # formulaic sees each column as an alias: it mishandles names that are no Python identifiers, and
 # does not report the columns that a spline reads.
@@ -30,7 +32,10 @@ _TOKEN = re.compile(
 )
 _CALL = re.compile(r"(?<=[\w\]])\([^()]*\)|\{[^{}]*\}")
 _ATOM = r"(?:\([^()]*\)|[\w.]+)"
-_OPERATIONS = [re.compile(r"(\([^()]*\))\s*(?:\*\*|\^)\s*(\d+)"), re.compile(rf"{_ATOM}(?:\s*[*:]\s*{_ATOM})+")]
+_OPERATIONS = [
+    re.compile(r"(\([^()]*\))\s*(?:\*\*|\^)\s*(\d+)"),
+    re.compile(rf"{_ATOM}(?:\s*[*:]\s*{_ATOM})+"),
+]
 _FROM_R = {
     r"(?<![\w.])offset\s*\(": "has R's offset(). Add the values to X as a column, and name that in offset=.",
     r"\([^()]*(?<![\w.])[01]\s*(\+[^()|]*)?\|": "has R's (1 | group). Leave it out, and pass random_intercepts=['group']. Random slopes are not supported.",
@@ -50,7 +55,9 @@ def formula_terms(text: str, names: list[str], reserved: Collection[int]) -> tup
     terms = _check_terms(formula, text)
     inputs = [inputs_of(term.factors) for term in terms]
     if clashes := sorted({j for own in inputs for j in own} & set(reserved)):
-        raise ValueError(f"The grouping or offset {names[clashes[0]]!r} cannot also be in the formula.")
+        raise ValueError(
+            f"The grouping or offset {names[clashes[0]]!r} cannot also be in the formula."
+        )
     labels = [without_aliases(names, label(term.factors)) for term in terms]
     return Terms(labels, inputs, _marginality(terms), partial(_find_term, terms, names)), aliased
 
@@ -117,9 +124,14 @@ def _most_terms(outside: str) -> int:
     def size(atom: str) -> int:
         return len(set(re.findall(r"[\w.]+", atom)))
 
-    while (shorter := re.sub(r"(?<![*:^])\s*\(([^()]*)\)(?!\s*[*:^])", r" \1 ", outside)) != outside:
+    while (
+        shorter := re.sub(r"(?<![*:^])\s*\(([^()]*)\)(?!\s*[*:^])", r" \1 ", outside)
+    ) != outside:
         outside = shorter
-    counts = [sum(comb(size(base), order) for order in range(1, min(int(power), size(base)) + 1)) for base, power in _OPERATIONS[0].findall(outside)]
+    counts = [
+        sum(comb(size(base), order) for order in range(1, min(int(power), size(base)) + 1))
+        for base, power in _OPERATIONS[0].findall(outside)
+    ]
     for chain in _OPERATIONS[1].findall(outside):
         count, seen = 1, set[str]()
         for operator, atom in re.findall(rf"([*:]?)\s*({_ATOM})", chain):
@@ -155,9 +167,21 @@ def _marginality(terms: list[Any]) -> list[tuple[int, int]]:
 
 def _find_term(terms: list[Any], names: list[str], reference: str) -> int | None:
     """With its factors in any order, and spaced or quoted in any way."""
-    wanted = [{alias(names.index(part)) if part in names else with_aliases(part, names) for part in map(str.strip, reference.split(":"))}]
+    wanted = [
+        {
+            alias(names.index(part)) if part in names else with_aliases(part, names)
+            for part in map(str.strip, reference.split(":"))
+        }
+    ]
     try:
-        wanted += [{factor.expr for factor in term.factors} for term in parse(with_aliases(reference, names))[-1:] if "*" not in _CALL.sub("", reference) and "+" not in _CALL.sub("", reference)]
+        wanted += [
+            {factor.expr for factor in term.factors}
+            for term in parse(with_aliases(reference, names))[-1:]
+            if "*" not in _CALL.sub("", reference) and "+" not in _CALL.sub("", reference)
+        ]
     except (FormulaicError, SyntaxError, AttributeError):
         pass
-    return next((i for i, term in enumerate(terms) if {factor.expr for factor in term.factors} in wanted), None)
+    return next(
+        (i for i, term in enumerate(terms) if {factor.expr for factor in term.factors} in wanted),
+        None,
+    )

@@ -32,14 +32,24 @@ class Source(NamedTuple):
                 rows = rows.repeat(counts[rows])
             outcomes = data.outcomes.take(rows)
             if len(rows) < total:
-                outcomes = outcomes._replace(weights=counts[rows].astype(float), weight_type="frequency")
+                outcomes = outcomes._replace(
+                    weights=counts[rows].astype(float), weight_type="frequency"
+                )
         target = outcomes.target()
         response = read_response(options, target)[1]
         if data.response.classes is not None and len(response.classes) < len(data.response.classes):  # type: ignore[arg-type]
             raise ValueError("The resample lacks a class of y.")
-        design = data.design._replace(rows=Rows(len(rows), self.matrix[rows].__getitem__, data.design.rows.epsilon))
+        design = data.design._replace(
+            rows=Rows(len(rows), self.matrix[rows].__getitem__, data.design.rows.epsilon)
+        )
         offset = None if data.offset is None else data.offset[rows]
-        return data._replace(design=design, response=response, weights=target.weights, offset=offset, groupings=groupings)
+        return data._replace(
+            design=design,
+            response=response,
+            weights=target.weights,
+            offset=offset,
+            groupings=groupings,
+        )
 
 
 def source_of(data: Dataset, intercept: bool) -> Source:
@@ -48,10 +58,18 @@ def source_of(data: Dataset, intercept: bool) -> Source:
     estimable = np.sort(geometry_of(data, data.response.values, intercept).columns)
     rows = design.rows._replace(read=matrix.__getitem__)
     candidates = data.candidates._replace(terms=data.candidates.terms._replace(spelled=None))
-    return Source(data._replace(table=data.table.replacing({}), design=design._replace(rows=rows), candidates=candidates), matrix, estimable)
+    return Source(
+        data._replace(
+            table=data.table.replacing({}), design=design._replace(rows=rows), candidates=candidates
+        ),
+        matrix,
+        estimable,
+    )
 
 
-def _whole_groups(groupings: list[Grouping], rng: np.random.Generator) -> tuple[Ints, list[Grouping]]:
+def _whole_groups(
+    groupings: list[Grouping], rng: np.random.Generator
+) -> tuple[Ints, list[Grouping]]:
     """Draws levels of the grouping that has fewest. Each draw is a new group, and so are the
     groups nested in it."""
     outer = groupings[-1].codes
@@ -62,6 +80,8 @@ def _whole_groups(groupings: list[Grouping], rng: np.random.Generator) -> tuple[
     for grouping in groupings:
         count = len(grouping.levels)
         is_nested = len(np.unique(outer * count + grouping.codes)) == count
-        levels, codes = np.unique(grouping.codes[rows] + count * copies * is_nested, return_inverse=True)
+        levels, codes = np.unique(
+            grouping.codes[rows] + count * copies * is_nested, return_inverse=True
+        )
         resampled.append(grouping._replace(levels=levels.tolist(), codes=codes))
     return rows, check_groupings(resampled)

@@ -60,15 +60,18 @@ class Table:
     def replacing(self, columns: dict[int, Any]) -> "Table":
         """A table that has only these columns."""
         changed = copy(self)
-        changed._columns, changed.frame, changed.matrix = dict(columns), None, None
+        changed._columns, changed._series = dict(columns), {}
+        changed.frame = changed.matrix = changed.checked = None
         return changed
 
     def series(self, j: int) -> Any:
         """A column of a frame, as narwhals holds it."""
-        return self.frame[:, j] if self.rows is None else self.frame[:, j][self.rows]
+        return self._whole(j)[0] if self.rows is None else self._whole(j)[0][self.rows]
 
     def has_type(self, j: int, *kinds: Any) -> bool:
-        return self.frame is not None and self.frame[:, j].dtype in kinds
+        if self.frame is None or (self._is_plain[j] and nw.Boolean not in kinds):
+            return False
+        return isinstance(self._whole(j)[1], kinds)
 
     def gaps(self, j: int) -> Flags:
         """The rows in which a column has no value."""
@@ -82,7 +85,9 @@ class Table:
         if self.has_type(j, *DATES):
             return _as_labels(self.series(j).cast(nw.String), None, True)
         # The matrix of a frame holds floats, which would merge long identifiers.
-        column = self.column(j) if self.frame is None or self.matrix is None else self._frame_column(j)
+        column = (
+            self.column(j) if self.frame is None or self.matrix is None else self._frame_column(j)
+        )
         if isinstance(column, Labels):
             return column
         is_known, codes = ~np.isnan(column), np.full(len(column), -1)
@@ -124,18 +129,29 @@ class Table:
         if self.n_rows == 0 or self.n_columns == 0:
             raise ValueError(f"X is empty: it has the shape {self.frame.shape}.")
         check_width(self.n_columns)
-        self.labels = _plain_labels(names)
+        self._keys, self._series, self.labels = (
+            names,
+            dict[int, tuple[Any, Any]](),
+            _plain_labels(names),
+        )
         self.names = list(self.labels if are_text(names) else _default_names(self.n_columns))
         dtypes = list(getattr(X, "dtypes", [None] * self.n_columns))
         self._is_plain = [isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes]
         if self.n_rows * self.n_columns <= _SMALL_CELLS:
             self.matrix = _as_one_array(X, {_dtype_name(dtype) for dtype in set(dtypes)})
 
+    def _whole(self, j: int) -> tuple[Any, Any]:
+        """A frame's column and its type, which narwhals is slow to find."""
+        if j not in self._series:
+            series = self.frame.get_column(self._keys[j])
+            self._series[j] = series, series.dtype
+        return self._series[j]
+
     def _frame_column(self, j: int) -> Floats | Labels:
         if self._is_plain[j]:  # narwhals takes ten times as long to get here
             values = self.checked.iloc[:, j].to_numpy()
             return values if self.rows is None else values[self.rows]
-        return _read_series(self.series(j), self.names[j])
+        return _read_series(self.series(j), self._whole(j)[1], self.names[j])
 
 
 def is_frame(X: Any) -> bool:
@@ -153,7 +169,9 @@ def select_columns(X: Any, columns: Ints) -> Any:
         return X.iloc[:, columns]
     if is_frame(X):
         frame = nw.from_native(X, eager_only=True)  # selecting no column would leave no row
-        return frame.drop(np.delete(np.array(frame.columns, dtype=object), columns).tolist()).to_native()
+        return frame.drop(
+            np.delete(np.array(frame.columns, dtype=object), columns).tolist()
+        ).to_native()
     return X[:, columns]
 
 
@@ -184,7 +202,7 @@ def check_labels(labels: list[Any] | None, fitted: list[Any] | None) -> None:
     """scikit-learn compares only some kinds of column label."""
     if fitted is None or labels is None or labels == fitted:
         return
-    if set(labels) & set(fitted) or are_text(fitted) and are_text(labels):
+    if set(labels) & set(fitted) or (are_text(fitted) and are_text(labels)):
         raise ValueError(
             f"The feature names should match those that were passed during fit, in the same order: "
             f"{listing(fitted)}. X has {listing(labels)}."
@@ -252,8 +270,7 @@ def _as_numbers(values: np.ndarray, name: str) -> Floats:
         raise TypeError(f"Column {name!r} holds neither numbers nor text: {error}") from None
 
 
-def _read_series(series: Any, name: str) -> Floats | Labels:
-    dtype = series.dtype
+def _read_series(series: Any, dtype: Any, name: str) -> Floats | Labels:
     if dtype.is_temporal():
         raise date_error(name)
     if dtype in (nw.Enum, nw.Categorical):

@@ -42,13 +42,17 @@ class Outcomes(NamedTuple):
         return Target(values, weights, self.categories, self.is_ordered)
 
 
-def read_outcomes(X: Any, y: Any, sample_weight: Any, n_rows: int, weight_type: str, takes_pairs: bool) -> Outcomes:
+def read_outcomes(
+    X: Any, y: Any, sample_weight: Any, n_rows: int, weight_type: str, takes_pairs: bool
+) -> Outcomes:
     if y is None:
         raise ValueError("AICSubsetSelector requires y to be passed, but the target y is None.")
     _check_alignment({"X": X, "y": y, "sample_weight": sample_weight})
     values = _read_pairs(y) if takes_pairs else _read_column(y)
     if len(values) != n_rows:
-        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(values)}.")
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {len(values)}."
+        )
     weights = None if sample_weight is None else _read_weights(sample_weight, n_rows)
     return Outcomes(values, weights, weight_type, *_categories(y))
 
@@ -56,9 +60,18 @@ def read_outcomes(X: Any, y: Any, sample_weight: Any, n_rows: int, weight_type: 
 def _check_alignment(arguments: dict[str, Any]) -> None:
     """Rows are paired by position. Labels in another order say that this is not what was meant."""
     is_indexed = (nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series)
-    indexes = [(name, value.index) for name, value in arguments.items() if any(test(value) for test in is_indexed)]
+    indexes = [
+        (name, value.index)
+        for name, value in arguments.items()
+        if any(test(value) for test in is_indexed)
+    ]
     for (first, left), (second, right) in combinations(indexes, 2):
-        if len(left) == len(right) and not left.equals(right) and left.isin(right).all() and right.isin(left).all():
+        if (
+            len(left) == len(right)
+            and not left.equals(right)
+            and left.isin(right).all()
+            and right.isin(left).all()
+        ):
             raise ValueError(
                 f"{first} and {second} have the same index labels in a different order. To pair the "
                 f"rows by label, pass {second}.loc[{first}.index]; by position, {second}.to_numpy()."
@@ -81,8 +94,15 @@ def _read_pairs(y: Any) -> Objects:
     if not is_frame(y):
         return np.atleast_1d(np.asarray(y))
     table = Table(y)
-    columns = [np.array(table.series(j).to_list(), dtype=object) if table.has_type(j, nw.Boolean, nw.Object) else table.column(j) for j in range(table.n_columns)]
-    return np.rec.fromarrays([np.full(table.n_rows, "") if isinstance(c, Labels) else c for c in columns]).view(np.ndarray)
+    columns = [
+        np.array(table.series(j).to_list(), dtype=object)
+        if table.has_type(j, nw.Boolean, nw.Object)
+        else table.column(j)
+        for j in range(table.n_columns)
+    ]
+    return np.rec.fromarrays(
+        [np.full(table.n_rows, "") if isinstance(c, Labels) else c for c in columns]
+    ).view(np.ndarray)
 
 
 def _categories(y: Any) -> tuple[list[Any] | None, bool]:
@@ -90,7 +110,11 @@ def _categories(y: Any) -> tuple[list[Any] | None, bool]:
         return y.categories.tolist(), bool(y.ordered)
     if isinstance(y, np.ndarray) or not (is_frame(y) or nw.dependencies.is_into_series(y)):
         return None, False
-    series = nw.from_native(y, eager_only=True)[:, 0] if is_frame(y) else nw.from_native(y, series_only=True)
+    series = (
+        nw.from_native(y, eager_only=True)[:, 0]
+        if is_frame(y)
+        else nw.from_native(y, series_only=True)
+    )
     if series.dtype not in (nw.Enum, nw.Categorical):
         return None, False
     order, is_ordered = declared_order(series)

@@ -15,7 +15,9 @@ class Terms(NamedTuple):
     names: list[str]
     inputs: list[list[int]]  # the columns of X that each one reads
     needs: list[tuple[int, int]]  # (interaction, lower-order term)
-    spelled: Callable[[str], int | None] | None = None  # finds a formula's term however it is written
+    spelled: Callable[[str], int | None] | None = (
+        None  # finds a formula's term however it is written
+    )
 
 
 def group_columns(names: list[str], groups: Any, reserved: Collection[int]) -> Terms:

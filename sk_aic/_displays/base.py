@@ -18,7 +18,9 @@ class Display:
             try:
                 import matplotlib.pyplot as plt
             except ImportError as error:
-                raise ImportError("Plots need matplotlib: install sk-aic with its [plot] extra.") from error
+                raise ImportError(
+                    "Plots need matplotlib: install sk-aic with its [plot] extra."
+                ) from error
             width += 1 + _CHARACTER_INCHES * max(map(len, labels), default=0)
             height = max(1.4 + _ROW_INCHES * len(labels), 2.4) if labels else 3.6
             _, ax = plt.subplots(figsize=(width, height), layout="constrained")

@@ -33,12 +33,32 @@ class CoefficientDisplay(Display):
         Written at the right.
     """
 
-    def __init__(self, *, names: Sequence[str], estimate: Floats, lower: Floats, upper: Floats, label: str, are_ratios: bool = False, p_values: Floats | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        names: Sequence[str],
+        estimate: Floats,
+        lower: Floats,
+        upper: Floats,
+        label: str,
+        are_ratios: bool = False,
+        p_values: Floats | None = None,
+    ) -> None:
         self.names, self.label, self.are_ratios, self.p_values = names, label, are_ratios, p_values
         self.estimate, self.lower, self.upper = estimate, lower, upper
 
     @classmethod
-    def from_estimator(cls, selector: AICSubsetSelector, *, kind: str = "full", level: float = 0.95, exponentiate: bool = False, standardize: bool = False, p_values: bool = False, ax: Any = None) -> "CoefficientDisplay":
+    def from_estimator(
+        cls,
+        selector: AICSubsetSelector,
+        *,
+        kind: str = "full",
+        level: float = 0.95,
+        exponentiate: bool = False,
+        standardize: bool = False,
+        p_values: bool = False,
+        ax: Any = None,
+    ) -> "CoefficientDisplay":
         """Plot a fitted selector's coefficients, less the intercept.
 
         Parameters
@@ -66,7 +86,8 @@ class CoefficientDisplay(Display):
             estimate=table["estimate"],
             lower=table["lower"],
             upper=table["upper"],
-            label=label + "\nIntervals and p-values ignore the selection" * (p_values and kind == "best"),
+            label=label
+            + "\nIntervals and p-values ignore the selection" * (p_values and kind == "best"),
             are_ratios=exponentiate,
             p_values=table["p_value"] if p_values else None,
         ).plot(ax)
@@ -93,7 +114,10 @@ class CoefficientDisplay(Display):
         ax.plot(self.estimate, rows, "o", color=SELECTED, markersize=4)
         ends, least = np.array([self.lower, self.upper]), 0.0 if self.are_ratios else -np.inf
         is_open = (ends == least) | (ends == np.inf)
-        ax.update_datalim([(end, 0) for end in ends[~is_open & np.isfinite(ends)]] or np.empty((0, 2)), updatey=False)
+        ax.update_datalim(
+            [(end, 0) for end in ends[~is_open & np.isfinite(ends)]] or np.empty((0, 2)),
+            updatey=False,
+        )
         ax.autoscale_view(scaley=False)
         edges = np.array(ax.set_xlim(ax.get_xlim()))
         ax.hlines(rows, *np.where(is_open, edges[:, None], ends), color=SELECTED)
@@ -101,7 +125,14 @@ class CoefficientDisplay(Display):
             if own.any():
                 ax.plot(np.full(own.sum(), edge), rows[own], marker, color=SELECTED, clip_on=False)
         for row, p_value in enumerate([] if self.p_values is None else self.p_values):
-            ax.text(1.02, row, f"p = {p_value:.2g}", transform=ax.get_yaxis_transform(), va="center", fontsize=8)
+            ax.text(
+                1.02,
+                row,
+                f"p = {p_value:.2g}",
+                transform=ax.get_yaxis_transform(),
+                va="center",
+                fontsize=8,
+            )
         ax.set_xlabel(self.label)
         return self
 
@@ -122,12 +153,31 @@ class EffectDisplay(Display):
     classes : sequence, default=None
     """
 
-    def __init__(self, *, feature: str, values: Objects, estimate: Floats, lower: Floats, upper: Floats, label: str, classes: Any = None) -> None:
+    def __init__(
+        self,
+        *,
+        feature: str,
+        values: Objects,
+        estimate: Floats,
+        lower: Floats,
+        upper: Floats,
+        label: str,
+        classes: Any = None,
+    ) -> None:
         self.feature, self.values, self.label, self.classes = feature, values, label, classes
         self.estimate, self.lower, self.upper = estimate, lower, upper
 
     @classmethod
-    def from_estimator(cls, selector: AICSubsetSelector, X: Any, feature: str | int, *, level: float = 0.95, n_points: int = 100, ax: Any = None) -> "EffectDisplay":
+    def from_estimator(
+        cls,
+        selector: AICSubsetSelector,
+        X: Any,
+        feature: str | int,
+        *,
+        level: float = 0.95,
+        n_points: int = 100,
+        ax: Any = None,
+    ) -> "EffectDisplay":
         """Plot a fitted selector's `predict_interval` along one column.
 
         Parameters
@@ -152,14 +202,27 @@ class EffectDisplay(Display):
         fitted, table = state_of(selector), selector._read(X)
         predictor, j = fitted["_predictor"], find(feature, table.names, "feature")
         grid, values = _grid(predictor, table, j, n_points)
-        interval = predict_interval(predictor, read_blocks(predictor, grid, selector.handle_unknown), level, "mean")
+        interval = predict_interval(
+            predictor, read_blocks(predictor, grid, selector.handle_unknown), level, "mean"
+        )
         family, is_one = FAMILIES[fitted["family_"]], interval["estimate"].ndim == 1
-        what = "Risk score" if family.is_censored else "Probability" if family.is_classifier else "Mean response"
+        what = (
+            "Risk score"
+            if family.is_censored
+            else "Probability"
+            if family.is_classifier
+            else "Mean response"
+        )
         if is_one and family.is_classifier and not predictor["is_proportion"]:
             what += f" of {fitted['classes_'][1]}"
-        label, classes = f"{what}, with {100 * level:g}% interval", None if is_one else fitted["classes_"]
+        label, classes = (
+            f"{what}, with {100 * level:g}% interval",
+            None if is_one else fitted["classes_"],
+        )
         del interval["std_error"]
-        return cls(feature=table.names[j], values=values, label=label, classes=classes, **interval).plot(ax)
+        return cls(
+            feature=table.names[j], values=values, label=label, classes=classes, **interval
+        ).plot(ax)
 
     def plot(self, ax: Any = None) -> "EffectDisplay":
         """Draw it.
@@ -174,11 +237,20 @@ class EffectDisplay(Display):
         display : EffectDisplay
         """
         ax, lines, is_numeric = self._axes(ax), [], self.values.dtype != object
-        curves = np.array([self.estimate, self.lower, self.upper]).reshape(3, len(self.values), -1).T
+        curves = (
+            np.array([self.estimate, self.lower, self.upper]).reshape(3, len(self.values), -1).T
+        )
         for number, (estimate, lower, upper) in enumerate(curves.swapaxes(1, 2)):
             colour = SELECTED if self.classes is None else f"C{number}"
             if is_numeric:
-                ax.fill_between(self.values, lower, upper, color=OTHER if self.classes is None else colour, alpha=0.35, linewidth=0)
+                ax.fill_between(
+                    self.values,
+                    lower,
+                    upper,
+                    color=OTHER if self.classes is None else colour,
+                    alpha=0.35,
+                    linewidth=0,
+                )
                 lines += ax.plot(self.values, estimate, color=colour)
             else:
                 places = np.arange(len(estimate)) + 0.5 * ((number + 0.5) / len(curves) - 0.5)
@@ -187,10 +259,17 @@ class EffectDisplay(Display):
         if not is_numeric:
             is_crowded = sum(len(str(value)) for value in self.values) > 50
             for each in ax.get_shared_x_axes().get_siblings(ax):
-                each.set_xticks(range(len(self.values)), map(str, self.values), rotation=90 * is_crowded, **AS_TYPED)
+                each.set_xticks(
+                    range(len(self.values)),
+                    map(str, self.values),
+                    rotation=90 * is_crowded,
+                    **AS_TYPED,
+                )
             ax.set_xlim(-0.5, len(self.values) - 0.5)
         if self.classes is not None:
-            for text, name in zip(ax.legend(lines, ["class"] * len(lines)).texts, self.classes, strict=True):
+            for text, name in zip(
+                ax.legend(lines, ["class"] * len(lines)).texts, self.classes, strict=True
+            ):
                 text.set(text=str(name), **AS_TYPED)  # a legend would leave out "_a"
         ax.set_xlabel(self.feature, **AS_TYPED)
         ax.set_ylabel(self.label, **AS_TYPED)
@@ -202,7 +281,10 @@ def _grid(predictor: Predictor, table: Table, varied: int, n_points: int) -> tup
     groupings, columns = dict(predictor["groupings"]), dict[int, Any]()
     if _is_discrete(predictor, table, varied) or varied in groupings:
         own = table.labels_of(varied)
-        values, first = np.array(own.values, dtype=object), np.unique(own.codes, return_index=True)[1][-len(own.values) :]
+        values, first = (
+            np.array(own.values, dtype=object),
+            np.unique(own.codes, return_index=True)[1][-len(own.values) :],
+        )
         columns[varied] = table.only(first).column(varied)
     else:
         numbers = table.column(varied)
@@ -214,7 +296,9 @@ def _grid(predictor: Predictor, table: Table, varied: int, n_points: int) -> tup
             columns[j] = Labels(rows, [None], True)
         elif _is_discrete(predictor, table, j):
             codes = table.labels_of(j).codes
-            columns[j] = table.only(rows + (codes == np.bincount(codes[codes >= 0]).argmax()).argmax()).column(j)
+            columns[j] = table.only(
+                rows + (codes == np.bincount(codes[codes >= 0]).argmax()).argmax()
+            ).column(j)
         else:
             columns[j] = np.full(len(rows), np.nanmedian(table.column(j)))
     return table.only(rows).replacing(columns), values
@@ -225,5 +309,7 @@ def _is_discrete(predictor: Predictor, table: Table, j: int) -> bool:
     column, formula = table.column(j), predictor["coding"]["formula"]
     if isinstance(column, Labels) or j in predictor["coding"]["levels"]:
         return True
-    is_factor = formula is not None and any(f"_column_{j}_" in expr for expr in formula["categories"])
+    is_factor = formula is not None and any(
+        f"_column_{j}_" in expr for expr in formula["categories"]
+    )
     return is_factor or len(np.unique(column[~np.isnan(column)])) <= 2

@@ -83,7 +83,10 @@ class TopModelsDisplay(Display):
             lines = {}
         lines["delta"] = [f"{delta:.2f}" for delta in self.delta]
         if len(set(self.families)) > 1:
-            lines["family"] = [FAMILIES[name].label.replace("-", "-\n").replace(" ", "\n") for name in self.families]
+            lines["family"] = [
+                FAMILIES[name].label.replace("-", "-\n").replace(" ", "\n")
+                for name in self.families
+            ]
         ax.set_xticks(range(count), map("\n".join, zip(*lines.values(), strict=True)), fontsize=8)
         ax.set_xlabel(f"Models, best first ({', '.join(lines)})")
         ax.tick_params(length=0)
@@ -209,7 +212,9 @@ class StabilityDisplay(Display):
         self.term_names, self.inclusion_frequency = term_names, inclusion_frequency
 
     @classmethod
-    def from_result(cls, result: Bunch, *, max_terms: int = 60, ax: Any = None) -> "StabilityDisplay":
+    def from_result(
+        cls, result: Bunch, *, max_terms: int = 60, ax: Any = None
+    ) -> "StabilityDisplay":
         """Plot the result of `bootstrap_selection`.
 
         Parameters
@@ -226,10 +231,22 @@ class StabilityDisplay(Display):
         """
         check_count(max_terms, "max_terms")
         order = np.argsort(-result.inclusion_frequency, kind="stable")[:max_terms]
-        return cls(term_names=result.term_names[order], inclusion_frequency=result.inclusion_frequency[order]).plot(ax)
+        return cls(
+            term_names=result.term_names[order],
+            inclusion_frequency=result.inclusion_frequency[order],
+        ).plot(ax)
 
     @classmethod
-    def from_estimator(cls, selector: AICSubsetSelector, X: Any, y: Any, *, max_terms: int = 60, ax: Any = None, **options: Any) -> "StabilityDisplay":
+    def from_estimator(
+        cls,
+        selector: AICSubsetSelector,
+        X: Any,
+        y: Any,
+        *,
+        max_terms: int = 60,
+        ax: Any = None,
+        **options: Any,
+    ) -> "StabilityDisplay":
         """Run `bootstrap_selection`, and plot its result.
 
         Parameters
@@ -245,7 +262,9 @@ class StabilityDisplay(Display):
         -------
         display : StabilityDisplay
         """
-        return cls.from_result(bootstrap_selection(selector, X, y, **options), max_terms=max_terms, ax=ax)
+        return cls.from_result(
+            bootstrap_selection(selector, X, y, **options), max_terms=max_terms, ax=ax
+        )
 
     def plot(self, ax: Any = None) -> "StabilityDisplay":
         """Draw it.

@@ -58,19 +58,31 @@ class BetaLikelihood(Likelihood):
         shapes, spread = phi * means, means[0] * means[1]
         own, whole = stirling_remainder(shapes), stirling_remainder(phi)
         gap = np.where(self.y < 0.5, means[0] - self.y, self.sides[1] - means[1])
-        ratios = np.where(means > self.sides / 2, np.log1p(np.array([gap, -gap]) / self.sides), np.log(means / self.sides))
+        ratios = np.where(
+            means > self.sides / 2,
+            np.log1p(np.array([gap, -gap]) / self.sides),
+            np.log(means / self.sides),
+        )
         divergence = (shapes * ratios).sum(axis=0)
         fit = 0.5 * np.log(phi * spread) - divergence - own[0].sum(axis=0) + whole[0]
         # The derivatives of log L in each shape, with their sum φ held in the first term.
         slopes, bends = 0.5 / shapes - ratios - own[1], 0.5 / shapes**2 + own[2]
         residual = phi * spread * (slopes[0] - slopes[1])
-        curvature = phi * spread * (1 + phi * spread * bends.sum(axis=0)) - residual * (means[1] - means[0])
+        curvature = phi * spread * (1 + phi * spread * bends.sum(axis=0)) - residual * (
+            means[1] - means[0]
+        )
         drift = residual - phi * spread * (shapes[0] * bends[0] - shapes[1] * bends[1])
         slope = (shapes * slopes).sum(axis=0) - 0.5 + phi * whole[1]
         bend = (shapes**2 * bends).sum(axis=0) - 0.5 - phi**2 * whole[2] - slope
-        in_phi = InExtras((slope @ self.weights)[:, None], (bend @ self.weights)[:, None, None], self._weighted(drift)[:, None])
+        in_phi = InExtras(
+            (slope @ self.weights)[:, None],
+            (bend @ self.weights)[:, None, None],
+            self._weighted(drift)[:, None],
+        )
         loss = 2 * (self.constant - fit @ self.weights)
-        return Point(loss, self._weighted(residual)[:, None], self._weighted(curvature)[:, None], in_phi)
+        return Point(
+            loss, self._weighted(residual)[:, None], self._weighted(curvature)[:, None], in_phi
+        )
 
     def start(self, offset: Floats) -> Floats:
         return np.array([logit(self.mean) - np.average(offset, weights=self.weights)])
@@ -81,7 +93,9 @@ class BetaLikelihood(Likelihood):
 
     def rounding(self, loss: Floats) -> Floats:
         """φ magnifies the error of the mean, and a unit of loss per row is a factor e in φ."""
-        return super().rounding(loss) + self.noise * np.exp(np.maximum(-loss, 0) / (2 * self.weights.sum()))
+        return super().rounding(loss) + self.noise * np.exp(
+            np.maximum(-loss, 0) / (2 * self.weights.sum())
+        )
 
     def dispersion(self, loss: Floats, extras: Floats) -> Floats:
         return np.exp(extras)

@@ -1,6 +1,5 @@
 """Two classes, or successes out of trials, with the logit link."""
 
-
 import numpy as np
 from scipy.special import expit, gammaln, log_expit, xlogy
 

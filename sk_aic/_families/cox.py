@@ -17,6 +17,7 @@ from sk_aic._linalg.tolerances import TINY, WELL_CONDITIONED
 from sk_aic._types import Columns, Flags, Floats, Ints
 
 _MOST_DRAWS = 10**7  # events, with their repeats
+_MOST_SOFTENINGS, _SPARE = 20, 1.015  # each raises the κs a little past what the last one needed
 
 
 class Cox(CensoredFamily):
@@ -31,7 +32,9 @@ class Cox(CensoredFamily):
         if not events.any():
             raise impossible(self.name, "holds no events: every time is censored.")
         if target.weights.values @ events > _MOST_DRAWS + len(events):
-            raise ValueError(f"sample_weight repeats over {_MOST_DRAWS:,} events, which is the limit.")
+            raise ValueError(
+                f"sample_weight repeats over {_MOST_DRAWS:,} events, which is the limit."
+            )
         return Response(times, events=events)
 
     def sample_size(self, response: Response, weights: Weights) -> float:
@@ -49,10 +52,14 @@ class Cox(CensoredFamily):
         ranks = np.unique(predicted, return_inverse=True)[1]
         agreeing = _weight_later(places, ranks, ranks, weights) / 2
         for bit in range(int(ranks.max()).bit_length()):  # a lower rank first differs at one bit
-            agreeing += _weight_later(places, ranks >> bit, (ranks >> bit) - 1, weights) * (ranks >> bit & 1)
+            agreeing += _weight_later(places, ranks >> bit, (ranks >> bit) - 1, weights) * (
+                ranks >> bit & 1
+            )
         pairs = (weights * events) @ _weight_later(places, 0 * ranks, 0 * ranks, weights)
         if pairs == 0:
-            raise ValueError("Concordance needs an event before some other row's time, and y has none.")
+            raise ValueError(
+                "Concordance needs an event before some other row's time, and y has none."
+            )
         return float((weights * events) @ agreeing / pairs)
 
     def baseline(self, response: Response, weights: Weights, eta: Floats) -> Columns:
@@ -89,8 +96,13 @@ class CoxLikelihood(MinorisedLikelihood):
         self.segment = np.searchsorted(self.edges, np.arange(len(self.y)), side="right") - 1
         totals = np.bincount(ties, self.weights[rows])
         n_draws = totals.round().astype(int) if weights.kind == "frequency" else counts
-        self.first_draws, self.time_of = n_draws.cumsum() - n_draws, np.repeat(np.arange(len(starts)), n_draws)
-        self.gone = (np.arange(n_draws.sum()) - self.first_draws[self.time_of]) / n_draws[self.time_of]
+        self.first_draws, self.time_of = (
+            n_draws.cumsum() - n_draws,
+            np.repeat(np.arange(len(starts)), n_draws),
+        )
+        self.gone = (np.arange(n_draws.sum()) - self.first_draws[self.time_of]) / n_draws[
+            self.time_of
+        ]
         self.draw_weights = (totals / n_draws)[self.time_of]
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
@@ -100,7 +112,13 @@ class CoxLikelihood(MinorisedLikelihood):
         loss = 2 * (np.log(totals) @ self.draw_weights - eta @ self.observed)[:, 0]
         loss[~(totals.min(axis=(1, 2)) > TINY)] = np.inf
         expected = risk * self._per_row(self.draw_weights / totals)
-        return Point(loss, self.observed - expected, expected, None, (risk, np.sqrt(self.draw_weights) / totals))
+        return Point(
+            loss,
+            self.observed - expected,
+            expected,
+            None,
+            (risk, np.sqrt(self.draw_weights) / totals),
+        )
 
     def hessian(self, point: Point, batch: Batch) -> Floats:
         risk, scales = point.coupling
@@ -111,35 +129,50 @@ class CoxLikelihood(MinorisedLikelihood):
         """Row i's chance at draw e moves by the share t = (δ_i − mean δ) / (κ_i κ_e), for δ = Xd.
 
         That keeps each draw's chances summing to 1. While t ≥ −f ≥ −1, it adds a divergence of at
-        most `(1 + f/3 + f²/6 + f³/2) t² / 2`, and the κs are chosen to make up for that factor.
+        most `t² K(1 − f) / f²`, with K(s) = s log s − s + 1. The κs grow until that is at most
+        `κ_i κ_e t² / 2` for every move within the radius.
         """
-        point, batch = self.evaluate(eta[None], np.empty((1, 0))), OwnColumns(columns[None])
-        (risk, scales), gradient = point.coupling, columns @ point.residual[0, 0]
-        by_row, by_draw = np.ones(len(self.y)), np.ones(len(self.gone))
-        for attempt in range(4):
-            totals = self._per_draw(risk / by_row)
-            masses = totals * scales * np.sqrt(self.draw_weights) / by_draw
-            softened = Point(point.loss, point.residual, risk / by_row * self._per_row(masses / totals), None, (risk / by_row, np.sqrt(masses) / totals))
-            hessian = self.hessian(softened, batch)[0]
+        point = self.evaluate(eta[None], np.empty((1, 0)))
+        gradient, by_row, by_draw = (
+            columns @ point.residual[0, 0],
+            np.ones(len(self.y)),
+            np.ones(len(self.gone)),
+        )
+        for _ in range(_MOST_SOFTENINGS):
+            hessian, means = self._softened(point, columns, by_row, by_draw)
             if not 0 < np.linalg.cond(hessian) < WELL_CONDITIONED:
-                return None
-            lower = cholesky(hessian, lower=True)
-            means = (self._per_draw(columns[None] * risk / by_row) / totals)[0]
-            centre = np.average(means, axis=1, weights=masses[0, 0])[:, None]
-            step = solve_triangular(lower, gradient, lower=True)
-            rows, draws = (solve_triangular(lower, x - centre, lower=True) for x in (columns, means))
-            rows, draws = (np.abs(step @ x) + radius * np.linalg.norm(x[n_kept:], axis=0) for x in (rows, draws))
-            usual = np.quantile(draws, 0.8)
-            needed = _softening(rows + usual), 1 + np.maximum(draws - usual, 0)
-            excess = (needed[0] / by_row).max() * (needed[1] / by_draw).max()
-            if attempt == 3:
                 break
-            by_row, by_draw = (kappa ** (1.3 if attempt == 0 else 1.1) for kappa in needed)
-        # A further factor on every κ leaves each t as it is, for a radius that is larger by its root.
-        if excess > 1:
-            return None
-        weakness = np.average(by_row, weights=point.curvature[0, 0])
-        return Minorant(point.loss[0], gradient, hessian, radius, weakness)
+            lower, centre = cholesky(hessian, lower=True), np.median(means, axis=1, keepdims=True)
+            step = solve_triangular(lower, gradient, lower=True)
+            whitened = (solve_triangular(lower, x - centre, lower=True) for x in (columns, means))
+            rows, draws = (
+                np.abs(step @ x) + radius * np.linalg.norm(x[n_kept:], axis=0) for x in whitened
+            )
+            usual = np.quantile(draws, 0.8)
+            needed = softening(rows + usual), 1 + np.maximum(draws - usual, 0)
+            if (needed[0] <= by_row).all() and (needed[1] <= by_draw).all():
+                weakness = np.average(by_row, weights=point.curvature[0, 0]) * by_draw.mean()
+                return Minorant(point.loss[0], gradient, hessian, weakness)
+            by_row, by_draw = (
+                np.maximum(old, _SPARE * new)
+                for old, new in zip((by_row, by_draw), needed, strict=True)
+            )
+        return None
+
+    def _softened(
+        self, point: Point, columns: Floats, by_row: Floats, by_draw: Floats
+    ) -> tuple[Floats, Floats]:
+        """The Hessian with each chance divided by its κs, and each draw's mean under those."""
+        risk, scales = point.coupling[0] / by_row, point.coupling[1]
+        totals = self._per_draw(risk)
+        masses = totals * scales * np.sqrt(self.draw_weights) / by_draw
+        softened = point._replace(
+            curvature=risk * self._per_row(masses / totals),
+            coupling=(risk, np.sqrt(masses) / totals),
+        )
+        return self.hessian(softened, OwnColumns(columns[None]))[0], (
+            self._per_draw(columns[None] * risk) / totals
+        )[0]
 
     def _per_draw(self, values: Floats) -> Floats:
         """Sums over each draw's risk set, along the last axis."""
@@ -152,15 +185,17 @@ class CoxLikelihood(MinorisedLikelihood):
 
     def _per_row(self, values: Floats) -> Floats:
         """The transpose of `_per_draw`."""
-        by_time, gone = (np.add.reduceat(v, self.first_draws, axis=-1) for v in (values, values * self.gone))
+        by_time, gone = (
+            np.add.reduceat(v, self.first_draws, axis=-1) for v in (values, values * self.gone)
+        )
         segments = np.zeros((*values.shape[:-1], len(self.edges)))
         segments[..., :-1:2] = by_time[..., ::-1].cumsum(axis=-1)[..., ::-1]
         segments[..., 1::2] = segments[..., :-1:2] - gone
         return segments.take(self.segment, axis=-1)
 
 
-def _softening(reach: Floats) -> Floats:
-    """A κ for which `f = reach / κ` is at most 1, and has a factor of at most κ. Its slope is ≤ 1."""
+def softening(reach: Floats) -> Floats:
+    """A κ for which `f = reach / κ` is at most 1, and `2 K(1 − f) / f²` at most κ. Its slope is ≤ 1."""
     return np.where(reach < 2, 1 + reach / 3 + reach**2 / 12, reach)
 
 

@@ -41,7 +41,9 @@ class Point(NamedTuple):
             return self
         in_extras = self.in_extras and InExtras._make(part[models] for part in self.in_extras)
         coupling = tuple(part[models] for part in self.coupling)
-        return Point(self.loss[models], self.residual[models], self.curvature[models], in_extras, coupling)
+        return Point(
+            self.loss[models], self.residual[models], self.curvature[models], in_extras, coupling
+        )
 
 
 class Extra(NamedTuple):
@@ -71,13 +73,12 @@ class Cells(NamedTuple):
 
 
 class Minorant(NamedTuple):
-    """For any u with uᵀA⁻¹u ≤ `radius`² that is zero where a model has its columns, that model's
+    """For any u with uᵀA⁻¹u ≤ radius² that is zero where a model has its columns, that model's
     loss is at least `loss + 2 uᵀβ − (g − u)ᵀ A⁻¹ (g − u)`."""
 
     loss: float
     gradient: Floats
     hessian: Floats
-    radius: float
     weakness: float  # about how many times too low its costs are
 
 
@@ -135,7 +136,9 @@ class Likelihood(ABC):
         """Of the log of the curvature, in eta and then in the extras. Random intercepts need them."""
         raise NotImplementedError
 
-    def bias_residual(self, eta: Floats, point: Point, batch: Batch, covariance: Floats) -> Floats | None:
+    def bias_residual(
+        self, eta: Floats, point: Point, batch: Batch, covariance: Floats
+    ) -> Floats | None:
         """What Firth's method adds to the residuals, if that has a closed form."""
         return None
 
@@ -159,7 +162,9 @@ class Likelihood(ABC):
         """Whether each extra is away from its boundary, and so has a standard error."""
         return extras < [extra.limit for extra in self.extras]
 
-    def explained(self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool) -> Floats:
+    def explained(
+        self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool
+    ) -> Floats:
         """The share of the deviance, or Cox and Snell's R² where there is no deviance."""
         if self.least_loss == 0:
             return 1 - loss / max(null_loss, TINY)
@@ -239,7 +244,9 @@ class MinorisedLikelihood(Likelihood):
 
 def cells_of_rates(counts: Floats, shift: Floats | float = 0.0, sign: float = 1.0) -> Cells:
     """For Poisson counts whose log mean is `sign · eta + shift`, with the deviance as the loss."""
-    return Cells(np.array([np.full(len(counts), _COUNTLESS), counts]), shift - np.log(_COUNTLESS), sign)
+    return Cells(
+        np.array([np.full(len(counts), _COUNTLESS), counts]), shift - np.log(_COUNTLESS), sign
+    )
 
 
 def half_leverage(point: Point, batch: Batch, covariance: Floats) -> Floats:

@@ -55,7 +55,9 @@ class MultinomialLikelihood(Likelihood):
         shares = _log_shares(eta)
         loss = -2 * shares.reshape(len(eta), -1) @ self.counts.ravel()
         np.exp(shares, out=shares)
-        rest = (1 - np.eye(self.n_predictors + 1, dtype=eta.dtype)[1:]) @ shares  # 1 − share cancels
+        rest = (
+            1 - np.eye(self.n_predictors + 1, dtype=eta.dtype)[1:]
+        ) @ shares  # 1 − share cancels
         shares = shares[:, 1:]
         residual = self._weighted(np.where(self.counts[1:], rest, -shares))
         return Point(loss, residual, self._weighted(shares * rest), None, (shares,))
@@ -66,7 +68,9 @@ class MultinomialLikelihood(Likelihood):
         q, roots = self.n_predictors, np.sqrt(self.weights)
         total = np.zeros((count, q * width, q * width))
         for span in row_spans(n_rows, q * width):
-            products = (shares[..., span] * roots[span])[:, :, None] * batch.columns[:, None, :, span]
+            products = (shares[..., span] * roots[span])[:, :, None] * batch.columns[
+                :, None, :, span
+            ]
             products = products.reshape(count, q * width, products.shape[3])
             total -= products @ products.swapaxes(1, 2)
         blocks = total.reshape(count, q, width, q, width)
@@ -79,7 +83,11 @@ class MultinomialLikelihood(Likelihood):
 
     def bias_residual(self, eta: Floats, point: Point, batch: Batch, covariance: Floats) -> Floats:
         """Each cell gains half its leverage, and the row's trials gain the sum of those."""
-        shares, (count, width, n_rows), q = point.coupling[0], batch.columns.shape, self.n_predictors
+        shares, (count, width, n_rows), q = (
+            point.coupling[0],
+            batch.columns.shape,
+            self.n_predictors,
+        )
         blocks, residual = covariance.reshape(count, q, width, q, width), np.empty_like(eta)
         for span in row_spans(n_rows, q * width):
             columns, share = batch.columns[:, None, :, span], shares[..., span]

@@ -102,7 +102,9 @@ class NegativeBinomialLikelihood(CountLikelihood, SplitLikelihood):
         counts = np.array([np.exp(extras[0]) * self.weights, self.weighted_y])
         return Cells(counts, -extras[0], constant=self.known(extras)[0])
 
-    def explained(self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool) -> Floats:
+    def explained(
+        self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool
+    ) -> Floats:
         """Both deviances are at the model's own θ."""
         y, weights, eta = self.y, self.weights, null_eta[0]
         if np.ptp(eta) == 0:  # rows with the same count are alike, and θ does not move the mean

@@ -49,7 +49,9 @@ class Ordinal(Classifier):
     def log_mean(self, eta: Floats, extras: Floats) -> Floats:
         edges = _edges(extras)[:, :, None]
         upper, lower = edges[:, 1:] - eta, edges[:, :-1] - eta
-        return log_expit(upper) + log_expit(-lower) + np.log(-np.expm1(edges[:, :-1] - edges[:, 1:]))
+        return (
+            log_expit(upper) + log_expit(-lower) + np.log(-np.expm1(edges[:, :-1] - edges[:, 1:]))
+        )
 
     def score(self, target: Target, predicted: Any) -> float:
         """Accuracy. scikit-learn's refuses classes such as 2.5."""
@@ -76,9 +78,14 @@ class OrdinalLikelihood(Likelihood):
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
         edges = _edges(extras)
-        above, below = np.exp(eta[:, 0] - edges[:, self.codes + 1]), np.exp(edges[:, self.codes] - eta[:, 0])
+        above, below = (
+            np.exp(eta[:, 0] - edges[:, self.codes + 1]),
+            np.exp(edges[:, self.codes] - eta[:, 0]),
+        )
         growth = np.expm1(np.diff(edges))
-        loss = 2 * (np.log((1 + above) * (1 + below)) @ self.weights + np.log1p(1 / growth) @ self.counts)
+        loss = 2 * (
+            np.log((1 + above) * (1 + below)) @ self.weights + np.log1p(1 / growth) @ self.counts
+        )
         high, low = self._weighted(above / (1 + above)), self._weighted(below / (1 + below))
         high_bend, low_bend = high / (1 + above), low / (1 + below)
 
@@ -89,7 +96,12 @@ class OrdinalLikelihood(Likelihood):
         bend[:, places, places] = drift.sum(axis=2) + stiffness[:, :-1] + stiffness[:, 1:]
         bend[:, places[1:], places[:-1]] = bend[:, places[:-1], places[1:]] = -stiffness[:, 1:-1]
         loss[(growth <= 0).any(axis=1)] = np.inf
-        return Point(loss, (low - high)[:, None], (high_bend + low_bend)[:, None], InExtras(slope, bend, drift))
+        return Point(
+            loss,
+            (low - high)[:, None],
+            (high_bend + low_bend)[:, None],
+            InExtras(slope, bend, drift),
+        )
 
 
 def _edges(thresholds: Floats) -> Floats:

@@ -58,7 +58,9 @@ class Tweedie(NewtonFamily):
     def tuned(self, deviance: Callable[[NewtonFamily], float]) -> NewtonFamily:
         if not self.is_estimated:
             return self
-        best = minimize_scalar(lambda p: deviance(Tweedie(p)), bounds=POWERS, options={"xatol": _POWER_ERROR})
+        best = minimize_scalar(
+            lambda p: deviance(Tweedie(p)), bounds=POWERS, options={"xatol": _POWER_ERROR}
+        )
         return Tweedie(float(best.x))
 
     def constants(self) -> dict[str, float]:
@@ -129,7 +131,9 @@ def _peak_spline(power: float) -> CubicSpline:
     log_rate = np.concatenate([np.arange(-100, -8.1, 0.25), middle, np.arange(6.25, 150, 0.25)])
     rate = np.exp(np.minimum(log_rate, 10))[:, None]  # past that, a series takes over
     stride = np.maximum(np.sqrt(rate * (power - 1)) // 1.3, 1)
-    counts = np.maximum(rate.round() - stride * (_N_SUMMANDS // 2 - 4), 1) + stride * np.arange(_N_SUMMANDS)
+    counts = np.maximum(rate.round() - stride * (_N_SUMMANDS // 2 - 4), 1) + stride * np.arange(
+        _N_SUMMANDS
+    )
     summands = counts * (np.log(rate) + shape * np.log(rate * shape)) - rate * (1 + shape)
     summands -= gammaln(counts + 1) + gammaln(counts * shape)
     peak = logsumexp(summands, axis=1) + np.log(stride[:, 0])

@@ -87,17 +87,24 @@ class Fitter(ABC):
     knows_largest = False  # whether the model with every term has been fitted
     c_hat = 1.0  # what a quasi criterion divides −2 log L by
 
-    def __init__(self, geometry: Geometry, setting: Setting, n_nuisance: int, n_predictors: int = 1) -> None:
+    def __init__(
+        self, geometry: Geometry, setting: Setting, n_nuisance: int, n_predictors: int = 1
+    ) -> None:
         """`n_nuisance` counts the parameters that are not coefficients, such as a variance."""
         self.family, self.geometry, self.setting = setting.family, geometry, setting
-        self.n_predictors, self.has_intercept = n_predictors, setting.intercept and self.family.has_intercept
+        self.n_predictors, self.has_intercept = (
+            n_predictors,
+            setting.intercept and self.family.has_intercept,
+        )
         ranks = np.arange(geometry.n_columns + 1)
         self.residual_df = setting.n - ranks - setting.intercept
         self.k = n_predictors * (ranks + self.has_intercept) + n_nuisance
         chosen = ranks
         if setting.forced.any():
             chosen = ranks - geometry.active_columns(setting.forced[None])[0].sum()
-        penalty = _criteria.penalty(setting.criterion, self.k, setting.n, chosen, setting.optional_columns)
+        penalty = _criteria.penalty(
+            setting.criterion, self.k, setting.n, chosen, setting.optional_columns
+        )
         # By rank; infinite where a model of that rank is no candidate.
         self.penalty = np.where(self.residual_df > 0, penalty, np.inf)
 
@@ -177,7 +184,10 @@ class Fitter(ABC):
 
     def _models(self, members: Flags, ranks: Ints, losses: Floats, *columns: np.ndarray) -> Models:
         """`columns` are those of `Models` after the score."""
-        family, score = np.full(len(ranks), self.setting.position), self.misfit(losses) + self.penalty[ranks]
+        family, score = (
+            np.full(len(ranks), self.setting.position),
+            self.misfit(losses) + self.penalty[ranks],
+        )
         return Models(members, family, self.k[ranks], score, *columns)
 
 

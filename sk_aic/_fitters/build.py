@@ -24,7 +24,9 @@ def setting_of(options: Options, data: Dataset, position: int) -> Setting:
     widths = list(map(len, data.design.term_columns))
     optional = sum(widths) - sum(widths[term] for term in forced.nonzero()[0])
     n, is_centred = family.sample_size(data.response, data.weights), options.intercept
-    return Setting(family, position, options.criterion, is_centred, data.weights, n, forced, optional)
+    return Setting(
+        family, position, options.criterion, is_centred, data.weights, n, forced, optional
+    )
 
 
 def least_squares(data: Dataset, setting: Setting) -> LeastSquares:

@@ -7,7 +7,9 @@ from sk_aic._fitters.base import Fitter
 from sk_aic._types import Flags, Floats
 
 
-def calibrate(fitter: Fitter, near: Flags, forecast: Floats, doubtful: Flags, clock: Clock) -> Floats:
+def calibrate(
+    fitter: Fitter, near: Flags, forecast: Floats, doubtful: Flags, clock: Clock
+) -> Floats:
     """Per term, what to add to the stand-in's score of every model that holds it.
 
     `forecast` is what the stand-in expects from flipping each term of `near`.

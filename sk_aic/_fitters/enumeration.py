@@ -137,7 +137,9 @@ def _ordered(free: list[int], fitter: LeastSquares) -> list[int]:
     priority: np.ndarray = geometry.widths
     if not gram_is_accurate(geometry.condition, fitter.n):
         design = geometry.factor[:, :-1]
-        inflation = np.linalg.inv(design.T @ design + SMALLEST_TOLERANCE * np.eye(design.shape[1])).diagonal()
+        inflation = np.linalg.inv(
+            design.T @ design + SMALLEST_TOLERANCE * np.eye(design.shape[1])
+        ).diagonal()
         worst = np.zeros(len(priority))
         np.maximum.at(worst, geometry.owner, inflation)
         # The cap leaves dependent terms in order, so that the first of equal columns is fitted.
@@ -173,7 +175,9 @@ class Enumeration(ABC):
         self.tolerance = geometry.tolerance.tolist()
         self.last_level, self.most_joined = len(self.terms), _MOST_JOINED
         is_long = len(free) > _MANY_TERMS
-        self.by_gram = geometry.is_independent and gram_is_accurate(geometry.condition, fitter.n, is_long)
+        self.by_gram = geometry.is_independent and gram_is_accurate(
+            geometry.condition, fitter.n, is_long
+        )
         self.allows_all = (
             geometry.is_independent
             and not has_links(rules)

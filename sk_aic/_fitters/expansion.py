@@ -31,7 +31,10 @@ class Expansion(NamedTuple):
         size, gradient = at.coef.size, task.batch.project(point.residual).ravel()
         hessian = joint[:size, :size]
         if not has_intercept and len(joint) > size:  # the extras stand for it
-            hessian = hessian - joint[:size, size:] @ np.linalg.pinv(joint[size:, size:]) @ joint[size:, :size]
+            hessian = (
+                hessian
+                - joint[:size, size:] @ np.linalg.pinv(joint[size:, size:]) @ joint[size:, :size]
+            )
         return cls(hessian, hessian @ at.coef.ravel() + gradient, at, has_intercept)
 
     def minima(self, order: Ints) -> Parameters:
@@ -49,11 +52,15 @@ class Expansion(NamedTuple):
         q = self.at.coef.shape[1]
         order = np.arange(len(self.target)).reshape(q, -1).T.ravel()
         target = self.target[order]
-        gram = slope * np.block([[self.hessian[np.ix_(order, order)], target[:, None]], [target, 0.0]])
+        gram = slope * np.block(
+            [[self.hessian[np.ix_(order, order)], target[:, None]], [target, 0.0]]
+        )
         head, gram = gram[:q], gram[q:, q:]
         if self.has_intercept:
             gram = gram - head[:, q:].T @ np.linalg.solve(head[:, :q], head[:, q:])
         alone = gram[-1, :-1] ** 2 / np.maximum(gram.diagonal()[:-1], TINY)
         gram[-1, -1] = n = _DILUTION * (alone.sum() + 1)
         norms = np.sqrt(np.maximum(gram.diagonal(), TINY))
-        return StandIn(gram / norms / norms[:, None], q * starts, np.repeat(penalty, q)[q - 1 :], float(n))
+        return StandIn(
+            gram / norms / norms[:, None], q * starts, np.repeat(penalty, q)[q - 1 :], float(n)
+        )

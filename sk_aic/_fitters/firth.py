@@ -51,7 +51,9 @@ def _parameters(values: Floats, shape: tuple[int, ...]) -> Parameters:
     return Parameters(values[:, :size].reshape(len(values), *shape[1:]), values[:, size:])
 
 
-def _adjusted_gradient(task: Task, values: Floats, shape: tuple[int, ...], free: int) -> tuple[Floats, Floats, Floats]:
+def _adjusted_gradient(
+    task: Task, values: Floats, shape: tuple[int, ...], free: int
+) -> tuple[Floats, Floats, Floats]:
     """With the information and its inverse, over the first `free` parameters."""
     likelihood, (coef, extras) = task.likelihood, _parameters(values, shape)
     eta = task.predict(coef)
@@ -62,7 +64,11 @@ def _adjusted_gradient(task: Task, values: Floats, shape: tuple[int, ...], free:
     covariance = root @ root.swapaxes(1, 2)
     residual = likelihood.bias_residual(eta, informed, task.batch, covariance)
     if residual is not None:
-        return task.batch.project(point.residual + residual).reshape(len(coef), -1), information, covariance
+        return (
+            task.batch.project(point.residual + residual).reshape(len(coef), -1),
+            information,
+            covariance,
+        )
     # The gradient of half the log determinant is half the sum of the loss's third derivatives along
     # each column of the root, twice, and along the parameter.
     pull = centre = gradient(task, values, shape)

@@ -9,7 +9,13 @@ from sk_aic._control import NEVER, Clock
 from sk_aic._fitters.base import Details, Estimates, Fitter, Scale, Setting, StandIn
 from sk_aic._linalg.geometry import Geometry
 from sk_aic._linalg.regression import Regressions, batches, regress, residual_squares, spread
-from sk_aic._linalg.tolerances import EPSILON, NEARLY_SINGULAR, SMALLEST_TOLERANCE, WELL_CONDITIONED
+from sk_aic._linalg.tolerances import (
+    EPSILON,
+    NEARLY_SINGULAR,
+    SMALLEST_TOLERANCE,
+    WELL_CONDITIONED,
+    gram_is_accurate,
+)
 from sk_aic._subsets.ranking import EXACT_FIT, Models, concatenate
 from sk_aic._types import Flags, Floats, Ints
 
@@ -20,7 +26,9 @@ _MOST_NOISE = 1e-9  # in a residual norm; a longer residual is never taken for a
 class NormalFitter(Fitter):
     """A model's loss is its residual sum of squares as a share of the total, or the like."""
 
-    def __init__(self, geometry: Geometry, setting: Setting, log_jacobian: float, n_nuisance: int = 1) -> None:
+    def __init__(
+        self, geometry: Geometry, setting: Setting, log_jacobian: float, n_nuisance: int = 1
+    ) -> None:
         super().__init__(geometry, setting, n_nuisance)
         self.n, self.log_jacobian, weights = setting.n, log_jacobian, setting.weights
         self.floor = _rounding_noise(geometry) ** 2  # a smaller loss is an exact fit
@@ -62,12 +70,16 @@ class NormalFitter(Fitter):
     def _with_variance_root(self, roots: Floats, squares: Floats) -> Floats:
         """The variance is independent of the coefficients."""
         whole = np.zeros((len(roots), roots.shape[1] + 1, roots.shape[2] + 1))
-        whole[:, :-1, :-1], whole[:, -1, -1] = roots, squares * ((2 / self.n) ** 0.5 / self.total_weight)
+        whole[:, :-1, :-1], whole[:, -1, -1] = (
+            roots,
+            squares * ((2 / self.n) ** 0.5 / self.total_weight),
+        )
         return whole
 
 
 class LeastSquares(NormalFitter):
     is_own_stand_in = True
+    _last: tuple[Any, Regressions] | None = None
     opening: Any = None  # the first levels of its last enumeration, which the next one starts with
 
     def __init__(self, geometry: Geometry, setting: Setting, log_jacobian: float) -> None:
@@ -78,24 +90,29 @@ class LeastSquares(NormalFitter):
         return self.seconds_per_model + 4e-10 * len(self.geometry.factor) * rank**2
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "opening": None}
+        return {**self.__dict__, "opening": None, "_last": None}
 
     def fit(self, members: Flags, clock: Clock = NEVER) -> Models:
         members, active, ranks = self.candidates(members)
-        return self.from_losses(members, ranks, residual_squares(self.geometry.factor, active))
+        return self.from_losses(
+            members, ranks, residual_squares(self.geometry.factor, active, self._gram)
+        )
 
     def estimate(self, members: Flags, clock: Clock = NEVER) -> tuple[Models, Estimates]:
         members, active, ranks = self.candidates(members)
         factor = self.geometry.factor
         spans = list(batches(factor, active)) if len(active) > 1 else [slice(None)]
-        fits = (regress(factor, active[span]) for span in spans)
-        parts = [(fit.losses, self._estimates(fit, ranks[span])) for fit, span in zip(fits, spans, strict=True)]
+        fits = (self._regress(active[span]) for span in spans)
+        parts = [
+            (fit.losses, self._estimates(fit, ranks[span]))
+            for fit, span in zip(fits, spans, strict=True)
+        ]
         losses = np.concatenate([losses for losses, _ in parts])
         return self.from_losses(members, ranks, losses), concatenate([part for _, part in parts])
 
     def roots(self, members: Flags, columns: Flags) -> Floats:
         _, active, ranks = self.candidates(members)
-        fit = regress(self.geometry.factor, active)
+        fit = self._regress(active)
         roots = np.zeros((len(active), 1 + np.count_nonzero(columns), fit.order.shape[1]))
         roots[:, 1:, 1:] = spread(fit.inverse, fit.order, len(columns) + 1)[:, :-1][:, columns, :-1]
         roots[:, 0, 0] = np.sqrt(self.setting.intercept / self.total_weight)
@@ -107,7 +124,9 @@ class LeastSquares(NormalFitter):
         geometry = self.geometry
         if geometry.condition >= NEARLY_SINGULAR and geometry.basis_condition >= NEARLY_SINGULAR:
             return np.zeros(len(members))  # a subset may then fit better than the basis does
-        return residual_squares(geometry.factor, geometry.active_columns(members)[0]) * (1 - _LOSS_ERROR)
+        return residual_squares(geometry.factor, geometry.active_columns(members)[0]) * (
+            1 - _LOSS_ERROR
+        )
 
     def stand_in(self, near: Flags, clock: Clock) -> StandIn:
         return self._itself
@@ -117,6 +136,20 @@ class LeastSquares(NormalFitter):
         factor = self.geometry.factor
         return StandIn(factor.T @ factor, self.geometry.starts, self.offsets, self.n)
 
+    @property
+    def _gram(self) -> Floats | None:
+        return self._itself.gram if gram_is_accurate(self.geometry.condition, self.n) else None
+
+    def _regress(self, active: Flags) -> Regressions:
+        """A small fit would spend a tenth of its time on repeating the selected model's."""
+        last = self._last
+        if last is None or last[0] != (active.shape, active.tobytes()):
+            last = self._last = (
+                (active.shape, active.tobytes()),
+                regress(self.geometry.factor, active, self._gram),
+            )
+        return last[1]
+
     def _squares(self, losses: Floats) -> Floats:
         return np.where(losses > self.floor, losses, 0.0) * self.geometry.scale[-1] ** 2
 
@@ -124,7 +157,9 @@ class LeastSquares(NormalFitter):
         geometry, squares = self.geometry, self._squares(fit.losses)
         coef = coefficients_of(fit, geometry.centre, geometry.scale)
         form = np.concatenate((self.intercept_form, [0.0]))[fit.order]
-        variance = spread((fit.inverse**2).sum(axis=2), fit.order + 1, geometry.n_columns + 2)[:, :-1]
+        variance = spread((fit.inverse**2).sum(axis=2), fit.order + 1, geometry.n_columns + 2)[
+            :, :-1
+        ]
         variance[:, 0] = ((form[:, None, :] @ fit.inverse) ** 2).sum(axis=(1, 2))
         variance[:, 0] += self.setting.intercept / self.total_weight
         variance *= (squares / self.residual_df[ranks])[:, None]

@@ -59,12 +59,22 @@ class Fits(NamedTuple):
 
 
 class MaximumLikelihood(Fitter):
-    def __init__(self, geometry: Geometry, setting: Setting, likelihood: Likelihood, columns: Floats, offset: Floats | None) -> None:
+    def __init__(
+        self,
+        geometry: Geometry,
+        setting: Setting,
+        likelihood: Likelihood,
+        columns: Floats,
+        offset: Floats | None,
+    ) -> None:
         """`columns` has a row of ones, then one for each of the geometry's. It is overwritten."""
         self.is_quasi, q = setting.criterion in QUASI, likelihood.n_predictors
         super().__init__(geometry, setting, likelihood.n_nuisance + self.is_quasi, q)
         if likelihood.row_order is not None:
-            columns, offset = columns.take(likelihood.row_order, axis=1), None if offset is None else offset[likelihood.row_order]
+            columns, offset = (
+                columns.take(likelihood.row_order, axis=1),
+                None if offset is None else offset[likelihood.row_order],
+            )
         self.likelihood, self.offset, self.boundaries = likelihood, offset, likelihood.boundaries
         self.design = Standardised(columns, geometry, likelihood.weights.sum(), self.has_intercept)
         size, self.n_rows = columns.shape
@@ -111,11 +121,17 @@ class MaximumLikelihood(Fitter):
         active = self.candidates(members)[1]
         fits, shown = self._finished(active, NEVER), np.append(True, columns)
         width = self.n_predictors * (active.sum(axis=1).max() + 1) + fits.extras.shape[1]
-        roots = np.zeros((len(active), self.n_predictors * shown.sum() + fits.extras.shape[1], width))
+        roots = np.zeros(
+            (len(active), self.n_predictors * shown.sum() + fits.extras.shape[1], width)
+        )
         for layout, task, at in self._at_estimates(active, fits):
-            coef, extras = self._outward_root(layout, self._root(layout, task, at, fits.loss[layout.rows]))
+            coef, extras = self._outward_root(
+                layout, self._root(layout, task, at, fits.loss[layout.rows])
+            )
             coef = coef[..., shown] * np.where(np.flatnonzero(shown), self.design.unit, 1.0)
-            root = np.concatenate([coef.reshape(*coef.shape[:2], self.n_predictors * shown.sum()), extras], axis=2)
+            root = np.concatenate(
+                [coef.reshape(*coef.shape[:2], self.n_predictors * shown.sum()), extras], axis=2
+            )
             roots[layout.rows, :, : root.shape[1]] = root.swapaxes(1, 2) * np.sqrt(self.c_hat)
         return roots
 
@@ -137,7 +153,9 @@ class MaximumLikelihood(Fitter):
         rows = np.flatnonzero((active.sum(axis=1) + 1 < self.n_rows) & is_safe)
         fits = self.maxima(active[rows], clock)
         margin = 10 * (likelihood.tolerance(fits.loss) + likelihood.rounding(fits.loss))
-        losses[rows] = np.where(fits.status % BOUNDARY == NOT_CONVERGED, -np.inf, fits.loss - margin)
+        losses[rows] = np.where(
+            fits.status % BOUNDARY == NOT_CONVERGED, -np.inf, fits.loss - margin
+        )
         return np.maximum(losses, likelihood.least_loss)
 
     def lowest_score(self) -> float:
@@ -160,9 +178,20 @@ class MaximumLikelihood(Fitter):
 
     def stand_in(self, near: Flags, clock: Clock) -> StandIn:
         fits = self.maxima(self.geometry.active_columns(near[None])[0], clock)
-        is_flat = fits.status[0] % BOUNDARY == NOT_CONVERGED or fits.loss[0] < self.likelihood.separated_loss
-        at, loss = (self.null, self.null_loss) if is_flat else (Parameters(fits.coef, fits.extras), fits.loss[0])
-        expansion = self._warm_start if self._warm_start and (fits.coef == self._warm_start.at.coef).all() else None
+        is_flat = (
+            fits.status[0] % BOUNDARY == NOT_CONVERGED
+            or fits.loss[0] < self.likelihood.separated_loss
+        )
+        at, loss = (
+            (self.null, self.null_loss)
+            if is_flat
+            else (Parameters(fits.coef, fits.extras), fits.loss[0])
+        )
+        expansion = (
+            self._warm_start
+            if self._warm_start and (fits.coef == self._warm_start.at.coef).all()
+            else None
+        )
         slope = self.likelihood.loss_scale(loss) / self.c_hat
         expansion = expansion or self.expansion(at)
         self._warm_start = self._warm_start if is_flat else expansion  # its neighbours come next
@@ -179,9 +208,17 @@ class MaximumLikelihood(Fitter):
         eta, limit = self.whole_task.predict(fit.coef), cutoff - self.penalty.min() + SCORE_MARGIN
 
         def excess(log_theta: float) -> float:
-            return float(self.likelihood.evaluate(eta, np.array([[log_theta]])).loss[0] - fit.loss[0])
+            return float(
+                self.likelihood.evaluate(eta, np.array([[log_theta]])).loss[0] - fit.loss[0]
+            )
 
-        return cover(self.lattice, self.full_floors or self.lattice.floors(0.0), limit, fit.extras[0, 0], excess)
+        return cover(
+            self.lattice,
+            self.full_floors or self.lattice.floors(0.0),
+            limit,
+            fit.extras[0, 0],
+            excess,
+        )
 
     @property
     def whole_task(self) -> Task:
@@ -191,7 +228,9 @@ class MaximumLikelihood(Fitter):
     def lattice(self) -> Lattice | None:
         if not isinstance(self.likelihood, SplitLikelihood):
             return None
-        return Lattice(self.likelihood.known, self.likelihood.extras[0].far, self.likelihood.extras[0].limit)
+        return Lattice(
+            self.likelihood.known, self.likelihood.extras[0].far, self.likelihood.extras[0].limit
+        )
 
     def maxima(self, active: Flags, clock: Clock, starts: Floats | None = None) -> Fits:
         """Fit each row's columns, which are linearly independent."""
@@ -215,7 +254,9 @@ class MaximumLikelihood(Fitter):
         extras = np.array([[extra.start for extra in likelihood.extras]])
         with np.errstate(all="ignore"):
             if first:
-                coef[0, :, 0] = likelihood.start(np.zeros(self.n_rows) if self.offset is None else self.offset)
+                coef[0, :, 0] = likelihood.start(
+                    np.zeros(self.n_rows) if self.offset is None else self.offset
+                )
             fit = maximise(task, Parameters(coef[..., :first], extras), NEVER)
             if np.isfinite(fit.loss[0]):
                 self._find_highest(task, fit, coef[..., :first], NEVER, False)
@@ -223,7 +264,9 @@ class MaximumLikelihood(Fitter):
             raise ValueError("The offset overflows the likelihood. It must be on the link scale.")
         coef[..., :first] = fit.coef
         # A start at a boundary could not leave it.
-        return Parameters(coef, np.where(likelihood.are_free(fit.extras), fit.extras, extras)), float(fit.loss[0])
+        return Parameters(
+            coef, np.where(likelihood.are_free(fit.extras), fit.extras, extras)
+        ), float(fit.loss[0])
 
     def _maximise(self, layout: Layout, starts: Floats | None, clock: Clock) -> Maximum:
         task, count = Task(self.likelihood, layout.batch, self.offset), len(layout.rows)
@@ -234,24 +277,40 @@ class MaximumLikelihood(Fitter):
         elif self._warm_start is not None and layout.rotation is None:
             guess = self._warm_start.minima(layout.order)
         if guess and (near := self._warm_start):
-            guess = guess._replace(extras=np.where(self.likelihood.are_free(near.at.extras), near.at.extras, safe.extras))
-        if guess and isinstance(layout.batch, SharedColumns) and self.likelihood.works_in_single_precision:
+            guess = guess._replace(
+                extras=np.where(
+                    self.likelihood.are_free(near.at.extras), near.at.extras, safe.extras
+                )
+            )
+        if (
+            guess
+            and isinstance(layout.batch, SharedColumns)
+            and self.likelihood.works_in_single_precision
+        ):
             rough = SharedColumns(self.design.single_products, layout.order)
             guess = approach(Task(self._single_likelihood, rough, self.offset), guess)
         fit = maximise(task, safe, clock, guess, self.null_loss + 1e-9 * abs(self.null_loss))
-        is_full = count == 1 and layout.order.shape[1] - self.has_intercept == self.geometry.basis.sum()
+        is_full = (
+            count == 1 and layout.order.shape[1] - self.has_intercept == self.geometry.basis.sum()
+        )
         self._find_highest(task, fit, safe.coef, clock, is_full)
         return fit
 
-    def _find_highest(self, task: Task, fit: Maximum, safe: Floats, clock: Clock, is_full: bool) -> None:
+    def _find_highest(
+        self, task: Task, fit: Maximum, safe: Floats, clock: Clock, is_full: bool
+    ) -> None:
         restart(task, fit, safe, clock)
         if self.lattice is None:
             return
         known = self.full_floors
         if is_full and known is None:
-            self.full_floors = search_theta(task, fit, safe, self.lattice, clock, -np.inf, self.null_loss)
+            self.full_floors = search_theta(
+                task, fit, safe, self.lattice, clock, -np.inf, self.null_loss
+            )
         else:
-            search_theta(task, fit, safe, self.lattice, clock, known.peaks[0] if known else -np.inf, -np.inf)
+            search_theta(
+                task, fit, safe, self.lattice, clock, known.peaks[0] if known else -np.inf, -np.inf
+            )
 
     @cached_property
     def _single_likelihood(self) -> Likelihood:
@@ -262,10 +321,16 @@ class MaximumLikelihood(Fitter):
         status = np.where(fit.converged, np.where(fit.separated, SEPARATION, OK), NOT_CONVERGED)
         status[fit.loss <= likelihood.exact_loss] = EXACT_FIT
         status += boundary_status(likelihood.at_boundary(fit.extras))
-        r2 = likelihood.explained(fit.loss, fit.extras, self.null_loss, self._null_eta, self.has_intercept)
+        r2 = likelihood.explained(
+            fit.loss, fit.extras, self.null_loss, self._null_eta, self.has_intercept
+        )
         r2 *= layout.order.shape[1] > self.has_intercept
         coef = layout.outward(fit.coef, size)
-        variance, shift, diverging = np.full_like(coef, np.nan), np.zeros(len(coef)), np.zeros((len(coef), size))
+        variance, shift, diverging = (
+            np.full_like(coef, np.nan),
+            np.zeros(len(coef)),
+            np.zeros((len(coef), size)),
+        )
         if likelihood.has_exact_hessian or fit.separated.any():
             task, at = Task(likelihood, layout.batch, self.offset), Parameters(fit.coef, fit.extras)
             root = self._root(layout, task, at, fit.loss, fit.hessian)
@@ -273,21 +338,36 @@ class MaximumLikelihood(Fitter):
         if fit.separated.any():
             variance[fit.separated] = np.nan
             diverging[fit.separated] = self._diverging(layout, root, fit)[fit.separated]
-        return Fits(fit.loss, r2, status.astype(float), coef, fit.extras, variance, shift, diverging)
+        return Fits(
+            fit.loss, r2, status.astype(float), coef, fit.extras, variance, shift, diverging
+        )
 
     @cached_property
     def _null_eta(self) -> Floats:
         return self.whole_task.predict(self.null.coef)[0]
 
-    def _root(self, layout: Layout, task: Task, at: Parameters, loss: Floats, hessian: Floats | None = None) -> Floats:
+    def _root(
+        self,
+        layout: Layout,
+        task: Task,
+        at: Parameters,
+        loss: Floats,
+        hessian: Floats | None = None,
+    ) -> Floats:
         return covariance_root(task, at, loss, self.setting.n - layout.order.shape[1], hessian)
 
     def _outward_root(self, layout: Layout, root: Floats) -> tuple[Floats, Floats]:
         """Models × the root's columns × coefficients over all columns, and likewise the extras."""
         (count, _, width), size = root.shape, self.n_predictors * layout.order.shape[1]
-        own = root[:, :size].swapaxes(1, 2).reshape(count, width * self.n_predictors, layout.order.shape[1])
+        own = (
+            root[:, :size]
+            .swapaxes(1, 2)
+            .reshape(count, width * self.n_predictors, layout.order.shape[1])
+        )
         coef = layout.outward(own, len(self.design.columns))
-        return coef.reshape(count, width, self.n_predictors, len(self.design.columns)), root[:, size:].swapaxes(1, 2)
+        return coef.reshape(count, width, self.n_predictors, len(self.design.columns)), root[
+            :, size:
+        ].swapaxes(1, 2)
 
     def _variances(self, layout: Layout, root: Floats, extras: Floats) -> tuple[Floats, Floats]:
         coef, moves = self._outward_root(layout, root)
@@ -296,12 +376,16 @@ class MaximumLikelihood(Fitter):
         if not shift.any():
             return variance, shift
         moved = (extras[:, None] + _SHIFT_DIFFERENCE * moves).reshape(-1, extras.shape[1])
-        slopes = (self.family.mean_shift(moved).reshape(moves.shape[:2]) - shift[:, None]) / _SHIFT_DIFFERENCE
+        slopes = (
+            self.family.mean_shift(moved).reshape(moves.shape[:2]) - shift[:, None]
+        ) / _SHIFT_DIFFERENCE
         return variance, (slopes * (slopes + 2 * coef[:, :, 0, 0])).sum(axis=1)
 
     def _diverging(self, layout: Layout, root: Floats, fit: Maximum) -> Flags:
         variance = (self._outward_root(layout, root)[0] ** 2).sum(axis=1).max(axis=1)
-        plain = layout.outward(np.tile(np.eye(layout.order.shape[1]), (len(root), 1, 1)), variance.shape[1])
+        plain = layout.outward(
+            np.tile(np.eye(layout.order.shape[1]), (len(root), 1, 1)), variance.shape[1]
+        )
         usual = (plain**2).sum(axis=1)
         is_complete = fit.loss < self.likelihood.separated_loss
         return (usual > 0) & (~(variance < _UNBOUNDED_VARIANCE * usual) | is_complete[:, None])
@@ -319,13 +403,23 @@ class MaximumLikelihood(Fitter):
                 for layout, task, at in self._at_estimates(active[rows[new[group]]], part):
                     if is_separated[group[0]]:
                         at = self._firth(layout, task, at, clock)
-                    here, root = group[layout.rows], self._root(layout, task, at, part.loss[layout.rows])
-                    own.coef[here], own.extras[here] = layout.outward(at.coef, len(self.design.columns)), at.extras
-                    own.variance[here], own.shift_variance[here] = self._variances(layout, root, at.extras)
+                    here, root = (
+                        group[layout.rows],
+                        self._root(layout, task, at, part.loss[layout.rows]),
+                    )
+                    own.coef[here], own.extras[here] = (
+                        layout.outward(at.coef, len(self.design.columns)),
+                        at.extras,
+                    )
+                    own.variance[here], own.shift_variance[here] = self._variances(
+                        layout, root, at.extras
+                    )
             return own
 
         if len(rows):
-            for column, values in zip(fits, self._estimates.recall(active[rows], compute), strict=True):
+            for column, values in zip(
+                fits, self._estimates.recall(active[rows], compute), strict=True
+            ):
                 column[rows] = values
         return fits
 
@@ -333,7 +427,9 @@ class MaximumLikelihood(Fitter):
         """Extras that stand for intercepts diverge with the slopes. Any others stay as they are."""
         frees_extras = not self.family.has_intercept
         extras = self.null.extras.repeat(len(at.coef), axis=0) if frees_extras else at.extras
-        return reduce_bias(task, Parameters(layout.inward(self.null.coef), extras), frees_extras, clock)
+        return reduce_bias(
+            task, Parameters(layout.inward(self.null.coef), extras), frees_extras, clock
+        )
 
     def _at_estimates(self, active: Flags, fits: Fits) -> Iterator[tuple[Layout, Task, Parameters]]:
         with np.errstate(all="ignore"):
@@ -343,7 +439,9 @@ class MaximumLikelihood(Fitter):
 
     def _table(self, members: Flags, ranks: Ints, fits: Fits) -> Models:
         status = fits.status.astype(int)
-        log_likelihood = np.where(status == EXACT_FIT, np.inf, self.likelihood.log_likelihood(fits.loss))
+        log_likelihood = np.where(
+            status == EXACT_FIT, np.inf, self.likelihood.log_likelihood(fits.loss)
+        )
         return self._models(members, ranks, fits.loss, log_likelihood, fits.r2, status)
 
     def _overdispersion(self, fits: Fits, rank: int) -> float:

@@ -33,10 +33,14 @@ class Memory(Generic[Fits]):
             else:
                 table[row] = values
         if missing:
-            parts = [part.reshape(len(missing), part[0].size) for part in compute(np.array(missing))]
+            parts = [
+                part.reshape(len(missing), part[0].size) for part in compute(np.array(missing))
+            ]
             table[missing] = fresh = np.hstack(parts)
             if len(known) * (table.shape[1] + 32) > _MOST_CELLS:
                 known.clear()
             known.update(zip([keys[row] for row in missing], fresh, strict=True))
         spans = zip([0, *self._ends], self._ends, self._empty, strict=False)
-        return type(self._empty)(*(table[:, a:b].reshape(len(table), *like.shape[1:]) for a, b, like in spans))
+        return type(self._empty)(
+            *(table[:, a:b].reshape(len(table), *like.shape[1:]) for a, b, like in spans)
+        )

@@ -64,7 +64,10 @@ class Maximum(NamedTuple):
 
     def improve(self, models: Ints, rival: "Maximum", margin: Floats) -> None:
         """Take the rival's fits of these models where they are better."""
-        is_better = np.where(rival.converged & ~self.converged[models], margin, -margin) > rival.loss - self.loss[models]
+        is_better = (
+            np.where(rival.converged & ~self.converged[models], margin, -margin)
+            > rival.loss - self.loss[models]
+        )
         for own, other in zip(self, rival, strict=True):
             own[models[is_better]] = other[is_better]
 
@@ -110,7 +113,9 @@ def maximise(
     for iteration in range(MAX_ITERATIONS):
         clock.check()
         part = task.take(todo)
-        point = likelihood.evaluate(part.predict(coef[todo] + step.coef[todo]), extras[todo] + step.extras[todo])
+        point = likelihood.evaluate(
+            part.predict(coef[todo] + step.coef[todo]), extras[todo] + step.extras[todo]
+        )
         is_better = point.loss <= loss[todo] + likelihood.rounding(loss[todo])
         better, moved, refused = is_better.nonzero()[0], todo[is_better], todo[~is_better]
         for moves in step if len(refused) else ():
@@ -125,9 +130,16 @@ def maximise(
         ahead = newton_move(part.take(better), point.take(better), extras[moved], hold)
         gain[moved], hessian[moved], slope[moved] = ahead.gain, ahead.hessian, ahead.slope
         wanted = np.maximum(likelihood.tolerance(loss[moved]), tolerance)
-        converged[moved] = _has_converged(ahead, last_gain, wanted) | (ahead.gain < tolerance) | (loss[moved] < separated_loss)
+        converged[moved] = (
+            _has_converged(ahead, last_gain, wanted)
+            | (ahead.gain < tolerance)
+            | (loss[moved] < separated_loss)
+        )
         stretch = _stretch(ahead, last_gain, wanted, coef[moved])
-        step.coef[moved], step.extras[moved] = ahead.coef * stretch[:, None, None], ahead.extras * np.minimum(stretch, 1)[:, None]
+        step.coef[moved], step.extras[moved] = (
+            ahead.coef * stretch[:, None, None],
+            ahead.extras * np.minimum(stretch, 1)[:, None],
+        )
         todo = todo[~converged[todo]]
         if len(todo) == 0:
             break
@@ -136,7 +148,9 @@ def maximise(
     coef[is_last] += step.coef[is_last]
     extras[is_last] += step.extras[is_last]
     loss = np.where(loss < separated_loss, 0.0, loss - np.where(converged, gain, 0.0))
-    return Maximum(coef, extras, np.maximum(loss, likelihood.least_loss), hessian, slope, converged, separated)
+    return Maximum(
+        coef, extras, np.maximum(loss, likelihood.least_loss), hessian, slope, converged, separated
+    )
 
 
 def _has_converged(ahead: Move, last_gain: Floats, tolerance: Floats) -> Flags:
@@ -166,7 +180,9 @@ def joint_hessian(task: Task, point: Point) -> Floats:
     """Of half the loss, over the coefficients and then any extras."""
     hessian = task.likelihood.hessian(point, task.batch).astype(float, copy=False)
     diagonals = np.einsum("bii->bi", hessian)
-    diagonals += 9 * EPSILON * diagonals + _RIDGE * diagonals.max(axis=1, keepdims=True, initial=TINY)
+    diagonals += 9 * EPSILON * diagonals + _RIDGE * diagonals.max(
+        axis=1, keepdims=True, initial=TINY
+    )
     if point.in_extras is None:
         return hessian
     size = hessian.shape[1]
@@ -184,11 +200,19 @@ def newton_move(task: Task, point: Point, extras: Floats, hold: bool = False) ->
     pulls = np.concatenate([gradient.reshape(count, size, 1), -joint[:, :size, size:]], axis=2)
     moves = _solve(joint[:, :size, :size], pulls, task.likelihood.is_concave)
     gains = pulls.swapaxes(1, 2) @ moves
-    step, gain, slope, in_extras = moves[:, :, 0], gains[:, 0, 0], np.zeros_like(extras), np.zeros_like(extras)
+    step, gain, slope, in_extras = (
+        moves[:, :, 0],
+        gains[:, 0, 0],
+        np.zeros_like(extras),
+        np.zeros_like(extras),
+    )
     if point.in_extras is not None:
         slope = point.in_extras.slope + gains[:, 1:, 0]
     if point.in_extras is not None and not hold:
-        bend, longest = point.in_extras.bend - gains[:, 1:, 1:], _longest_steps(task.likelihood.extras)
+        bend, longest = (
+            point.in_extras.bend - gains[:, 1:, 1:],
+            _longest_steps(task.likelihood.extras),
+        )
         in_extras, more_gain = move_extras(task.likelihood.extras, slope, bend, extras)
         followed = in_extras.clip(-longest, longest)
         step, gain = step + (moves[:, :, 1:] @ followed[:, :, None])[:, :, 0], gain + more_gain
@@ -203,7 +227,9 @@ def _solve(matrices: Floats, pulls: Floats, is_concave: bool) -> Floats:
         except np.linalg.LinAlgError:  # one of the batch is singular to the last digit
             pass
     values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
-    values = np.maximum(np.abs(values), EPSILON * np.abs(values).max(axis=1, keepdims=True, initial=TINY))
+    values = np.maximum(
+        np.abs(values), EPSILON * np.abs(values).max(axis=1, keepdims=True, initial=TINY)
+    )
     return vectors @ (vectors.swapaxes(1, 2) @ pulls / values[:, :, None])
 
 
@@ -211,15 +237,21 @@ def _longest_steps(kinds: Sequence[Extra]) -> Floats:
     return np.array([kind.longest_step for kind in kinds])
 
 
-def move_extras(kinds: Sequence[Extra], slope: Floats, bend: Floats, extras: Floats) -> tuple[Floats, Floats]:
+def move_extras(
+    kinds: Sequence[Extra], slope: Floats, bend: Floats, extras: Floats
+) -> tuple[Floats, Floats]:
     """The step, and what it promises. An extra that has reached its limit stays there."""
     limit, far = (np.array([getattr(e, name) for e in kinds]) for name in ("limit", "far"))
     is_free = extras < limit
     slope = slope * is_free
     bend = np.where(is_free[:, None] & is_free[:, :, None], bend, np.eye(len(limit)))
-    values, vectors = (bend[:, 0], np.ones_like(bend)) if len(limit) == 1 else np.linalg.eigh(np.nan_to_num(bend))
+    values, vectors = (
+        (bend[:, 0], np.ones_like(bend)) if len(limit) == 1 else np.linalg.eigh(np.nan_to_num(bend))
+    )
     along, longest = (slope[:, None] @ vectors)[:, 0], _longest_steps(kinds).min()
-    step = (vectors @ (along / np.maximum(np.abs(values), np.abs(along) / longest + TINY))[:, :, None])[:, :, 0]
+    step = (
+        vectors @ (along / np.maximum(np.abs(values), np.abs(along) / longest + TINY))[:, :, None]
+    )[:, :, 0]
     gain = (step * slope).sum(axis=1)
     gain[(values.min(axis=1) < -_FLAT) & (gain < _ROUGH_GAIN) & (longest < np.inf)] = _ROUGH_GAIN
     # Towards a limit, Newton's steps would stay at 1 all the way.

@@ -10,7 +10,15 @@ from sk_aic._types import Flags, Floats, Ints
 _ROUGH = 1e-2  # a fit that only guides another may stop when it has this little left to gain
 
 
-def search_theta(task: Task, best: Maximum, safe: Floats, lattice: Lattice, clock: Clock, floor: Floats | float, wanted: float) -> Floors:
+def search_theta(
+    task: Task,
+    best: Maximum,
+    safe: Floats,
+    lattice: Lattice,
+    clock: Clock,
+    floor: Floats | float,
+    wanted: float,
+) -> Floors:
     """Improves `best` in place. `safe` holds coefficients with a finite loss at any θ."""
     last = best.coef.copy()
 
@@ -38,6 +46,16 @@ def restart(task: Task, best: Maximum, safe: Floats, clock: Clock) -> None:
     for extras, guide in task.likelihood.restarts():
         extras = np.tile(extras, (len(safe), 1))
         guiding = Parameters(safe, extras[:, : len((guide or task.likelihood).extras)])
-        led = maximise(task._replace(likelihood=guide or task.likelihood), guiding, clock, hold=True, tolerance=_ROUGH)
+        led = maximise(
+            task._replace(likelihood=guide or task.likelihood),
+            guiding,
+            clock,
+            hold=True,
+            tolerance=_ROUGH,
+        )
         fit = maximise(task, Parameters(safe, extras), clock, Parameters(led.coef, extras))
-        best.improve(models, fit, task.likelihood.rounding(fit.loss) + 100 * task.likelihood.tolerance(fit.loss))
+        best.improve(
+            models,
+            fit,
+            task.likelihood.rounding(fit.loss) + 100 * task.likelihood.tolerance(fit.loss),
+        )

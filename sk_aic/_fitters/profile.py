@@ -40,7 +40,16 @@ class Lattice:
         self.known_at, self.theta, self.known = known, np.exp(self.points), known(self.points)
         self.sags = sags(known, self.points[:-1])[1]
 
-    def search(self, log_theta: Floats, loss: Floats, at_zero: Floats, hold: Hold, climb: Climb, floor: Floats | float = -np.inf, wanted: float = -np.inf) -> Floors:
+    def search(
+        self,
+        log_theta: Floats,
+        loss: Floats,
+        at_zero: Floats,
+        hold: Hold,
+        climb: Climb,
+        floor: Floats | float = -np.inf,
+        wanted: float = -np.inf,
+    ) -> Floors:
         """From one peak of each model, visit every cell that could hold a better one.
 
         `at_zero` bounds the concave part at θ = 0, and `floor` the loss in each cell. The cells
@@ -54,14 +63,20 @@ class Lattice:
         while len(todo):
             own = np.clip(np.searchsorted(self.points, log_theta[todo]) - 1, 0, shape[1] - 2)
             peaks[todo, own] = loss[todo]
-            floors.concave[todo] = self._concave(seen[todo], log_theta[todo], loss[todo], at_zero[todo])
+            floors.concave[todo] = self._concave(
+                seen[todo], log_theta[todo], loss[todo], at_zero[todo]
+            )
             floors.proved[todo] = proved = self._lowest(floors.concave[todo] + self.known)
             ends = np.minimum(seen[todo, :-1], seen[todo, 1:])  # NaN until both are seen
             has_peak = falls[todo, :-1] & ~falls[todo, 1:] & ~np.isnan(ends)
             settled = np.fmin(peaks[todo], np.where(has_peak, np.nan, ends))
             floors.peaks[todo] = np.maximum(np.fmax(proved, settled), floor)
-            is_live = np.isnan(settled) & (floors.peaks[todo] < np.maximum(loss[todo], wanted)[:, None])
-            cell = np.where(is_live, np.abs(np.arange(shape[1] - 1) - own[:, None]), shape[1]).argmin(axis=1)
+            is_live = np.isnan(settled) & (
+                floors.peaks[todo] < np.maximum(loss[todo], wanted)[:, None]
+            )
+            cell = np.where(
+                is_live, np.abs(np.arange(shape[1] - 1) - own[:, None]), shape[1]
+            ).argmin(axis=1)
             goes_on = is_live.any(axis=1)
             is_peak, is_left = has_peak[np.arange(len(todo)), cell][goes_on], (cell < own)[goes_on]
             todo, cell = todo[goes_on], cell[goes_on]
@@ -70,7 +85,11 @@ class Lattice:
                 log_theta[models], loss[models] = climb(models, self.points[cells])
                 peaks[models, cells] = loss[models]
             if not is_peak.all():
-                models, near, far = todo[~is_peak], (cell + is_left)[~is_peak], (cell + ~is_left)[~is_peak]
+                models, near, far = (
+                    todo[~is_peak],
+                    (cell + is_left)[~is_peak],
+                    (cell + ~is_left)[~is_peak],
+                )
                 points = np.where(np.isnan(seen[models, far]), far, near)  # the chord to it may do
                 seen[models, points], falling = hold(models, self.points[points])
                 falls[models, points] = falling & (points < shape[1] - 1)
@@ -90,10 +109,15 @@ class Lattice:
         theta, at_peak = np.exp(log_theta)[:, None], (loss - self.known_at(log_theta))[:, None]
         size, values = len(self.points), np.column_stack([seen - self.known, at_zero])
         before = np.maximum.accumulate(np.where(np.isnan(seen), -1, np.arange(size)), axis=1)
-        after = np.minimum.accumulate(np.where(np.isnan(seen), size, np.arange(size))[:, ::-1], axis=1)[:, ::-1]
+        after = np.minimum.accumulate(
+            np.where(np.isnan(seen), size, np.arange(size))[:, ::-1], axis=1
+        )[:, ::-1]
         left, right = np.append(self.theta, 0.0)[before], np.append(self.theta, np.inf)[after]
         low, high = (np.take_along_axis(values, ends, axis=1) for ends in (before, after))
-        is_left, is_right = (left < theta) & (theta <= self.theta), (self.theta < theta) & (theta < right)
+        is_left, is_right = (
+            (left < theta) & (theta <= self.theta),
+            (self.theta < theta) & (theta < right),
+        )
         left, low = np.where(is_left, theta, left), np.where(is_left, at_peak, low)
         right, high = np.where(is_right, theta, right), np.where(is_right, at_peak, high)
         return low + (self.theta - left) / (right - left + TINY) * (high - low)
@@ -114,7 +138,9 @@ def sags(known: Known, points: Floats) -> tuple[Floats, Floats]:
     values = known(np.log(inside).ravel()).reshape(inside.shape)
     gaps = np.maximum(values[:, :1] + (values[:, -1:] - values[:, :1]) * _SHARES - values, TINY)
     # The gap is concave, so next to a sample it stays below the line from the sample before.
-    deepest = (2 * gaps[:, 1:-1] - np.minimum(gaps[:, :-2], gaps[:, 2:]))[np.arange(len(gaps)), gaps[:, 1:-1].argmax(axis=1)]
+    deepest = (2 * gaps[:, 1:-1] - np.minimum(gaps[:, :-2], gaps[:, 2:]))[
+        np.arange(len(gaps)), gaps[:, 1:-1].argmax(axis=1)
+    ]
     parabola = (gaps[:, 1:-1] / (4 * _SHARES * (1 - _SHARES))[1:-1]).max(axis=1)
     return deepest, 1.1 * parabola
 
@@ -127,7 +153,9 @@ class Views(NamedTuple):
     least_loss: Floats  # of any model there, with the slack taken off
 
 
-def cover(lattice: Lattice, floors: Floors, limit: float, centre: float, excess: Callable[[float], float]) -> Views:
+def cover(
+    lattice: Lattice, floors: Floors, limit: float, centre: float, excess: Callable[[float], float]
+) -> Views:
     """Views for the models whose loss is at most `limit`, the one at `centre` first.
 
     `floors` are the largest model's. `excess` is about what a good model loses away from `centre`.
@@ -145,13 +173,21 @@ def cover(lattice: Lattice, floors: Floors, limit: float, centre: float, excess:
             sag = LEAST_SAG + SAG_SHARE * max(excess(here), 0.0)
             if way > 0 and lattice.known_at(np.array([here]))[0] - tail <= sag:
                 break
-            depth = lattice.sag_at(here) if here < lattice.points[-2] else (lattice.known_at(np.array([here]))[0] - tail) / 8
-            here = float(np.clip(here + way * SPACING * min(np.sqrt(sag / max(depth, TINY)), 2), low, high))
+            depth = (
+                lattice.sag_at(here)
+                if here < lattice.points[-2]
+                else (lattice.known_at(np.array([here]))[0] - tail) / 8
+            )
+            here = float(
+                np.clip(here + way * SPACING * min(np.sqrt(sag / max(depth, TINY)), 2), low, high)
+            )
             points.insert(0 if way < 0 else len(points), here)
     grid = np.array(points)
     known = lattice.known_at(grid)
     # Past the last point the concave part can only rise.
-    gaps = np.concatenate([[0], sags(lattice.known_at, grid)[0], [(known[-1] - tail) * (grid[-1] < high)]])
+    gaps = np.concatenate(
+        [[0], sags(lattice.known_at, grid)[0], [(known[-1] - tail) * (grid[-1] < high)]]
+    )
     slack = np.maximum(gaps[:-1], gaps[1:])
     least = np.interp(np.exp(grid), lattice.theta, floors.concave[0]) + known - slack
     order = np.argsort(np.abs(grid - min(centre, grid[-1])), kind="stable")

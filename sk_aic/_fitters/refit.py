@@ -24,7 +24,9 @@ class Fits(NamedTuple):
 class Refit(NormalFitter):
     seconds_per_model = 0.02
 
-    def __init__(self, estimator: Any, plain: LeastSquares, X: Floats, y: Floats, control: Control) -> None:
+    def __init__(
+        self, estimator: Any, plain: LeastSquares, X: Floats, y: Floats, control: Control
+    ) -> None:
         """`X` holds the geometry's columns, unscaled: a penalised fit depends on their units."""
         super().__init__(plain.geometry, plain.setting, plain.log_jacobian)
         self.estimator, self.plain, self.X, self.y, self.control = estimator, plain, X, y, control
@@ -52,14 +54,22 @@ class Refit(NormalFitter):
 
     def _solve(self, active: Flags, rows: Ints) -> Fits:
         weights = self.setting.weights
-        fit = partial(_fit_subsets, self.estimator, self.X, self.y, weights.values if weights.are_given else None)
+        fit = partial(
+            _fit_subsets,
+            self.estimator,
+            self.X,
+            self.y,
+            weights.values if weights.are_given else None,
+        )
         shares = np.array_split(active[rows], min(self.control.n_workers, len(rows)))
         with self.control.workers(threads=False) as run_tasks:
             table = np.vstack(run_tasks([partial(fit, share) for share in shares]))
         return Fits(table[:, 0], table[:, None, 1:] * np.append(1.0, self.geometry.scale[:-1]))
 
 
-def _fit_subsets(estimator: Any, X: Floats, y: Floats, weights: Floats | None, active: Flags) -> Floats:
+def _fit_subsets(
+    estimator: Any, X: Floats, y: Floats, weights: Floats | None, active: Flags
+) -> Floats:
     """Per subset: the residual sum of squares, the intercept and the slopes."""
     table = np.zeros((len(active), 2 + X.shape[1]))
     for row, columns in zip(table, active, strict=True):
@@ -81,13 +91,18 @@ def _intercept_alone(estimator: Any, y: Floats, weights: Floats | None) -> float
         return float(np.average(y, weights=weights)) * getattr(estimator, "fit_intercept", True)
 
 
-def _linear_fit(estimator: Any, X: Floats, y: Floats, weights: Floats | None) -> tuple[Floats, float]:
+def _linear_fit(
+    estimator: Any, X: Floats, y: Floats, weights: Floats | None
+) -> tuple[Floats, float]:
     options = {} if weights is None else {"sample_weight": weights.copy()}
     model = clone(estimator).fit(X.copy(), y.copy(), **options)  # it may work in place
     slopes, head = np.ravel(getattr(model, "coef_", [])), X[:: 1 + len(X) // 100]
     if len(slopes) == X.shape[1]:
         intercepts = np.ravel(model.predict(head.copy())) - head @ slopes
-        if np.ptp(intercepts) <= _LINEAR_ERROR * (np.abs(head) @ np.abs(slopes) + np.abs(intercepts)).max():
+        if (
+            np.ptp(intercepts)
+            <= _LINEAR_ERROR * (np.abs(head) @ np.abs(slopes) + np.abs(intercepts)).max()
+        ):
             return slopes, float(intercepts.mean())
     raise ValueError(
         f"estimator={type(model).__name__}() has no linear coefficients: its predictions are not "

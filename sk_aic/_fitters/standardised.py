@@ -40,9 +40,15 @@ class Layout(NamedTuple):
 
 
 class Standardised:
-    def __init__(self, columns: Floats, geometry: Geometry, total_weight: float, has_intercept: bool) -> None:
+    def __init__(
+        self, columns: Floats, geometry: Geometry, total_weight: float, has_intercept: bool
+    ) -> None:
         """`columns` has a row of ones, then one for each of the geometry's. It is scaled in place."""
-        self.unit, self.geometry, self.has_intercept = np.sqrt(total_weight), geometry, has_intercept
+        self.unit, self.geometry, self.has_intercept = (
+            np.sqrt(total_weight),
+            geometry,
+            has_intercept,
+        )
         columns[1:] -= geometry.centre[:-1, None]
         columns[1:] *= self.unit / geometry.scale[:-1, None]
         self.columns, self.products = columns, Products(columns)
@@ -61,7 +67,9 @@ class Standardised:
 
     def layouts(self, active: Flags, n_predictors: int) -> Iterator[Layout]:
         ranks, (size, n_rows) = active.sum(axis=1), self.columns.shape
-        is_shared = len(active) >= 16 and n_rows * size**2 <= _MOST_PRODUCTS and self.is_well_conditioned
+        is_shared = (
+            len(active) >= 16 and n_rows * size**2 <= _MOST_PRODUCTS and self.is_well_conditioned
+        )
         for rank in np.unique(ranks):
             same = np.flatnonzero(ranks == rank)
             cells = n_rows * n_predictors * (1 if is_shared else (rank + 1) // 2 + 1)
@@ -75,12 +83,19 @@ class Standardised:
             return Layout(rows, order, SharedColumns(self.products, order), None)
         columns = self.columns[None] if with_ones.all() and len(rows) == 1 else self.columns[order]
         rotation = None if self.is_well_conditioned else self._rotation(active)
-        return Layout(rows, order, OwnColumns(columns if rotation is None else rotation.swapaxes(1, 2) @ columns), rotation)
+        return Layout(
+            rows,
+            order,
+            OwnColumns(columns if rotation is None else rotation.swapaxes(1, 2) @ columns),
+            rotation,
+        )
 
     def _rotation(self, active: Flags) -> Floats | None:
         """None if these models are well conditioned by themselves. The intercept stays."""
         rank, first = active[0].sum(), int(self.has_intercept)
-        inverse = np.linalg.inv(np.triu(triangles(self.geometry.factor, active)[0][:, :rank, :rank]))
+        inverse = np.linalg.inv(
+            np.triu(triangles(self.geometry.factor, active)[0][:, :rank, :rank])
+        )
         if (inverse**2).sum(axis=(1, 2)).max() < WELL_CONDITIONED:
             return None
         rotation = np.tile(np.eye(first + rank), (len(active), 1, 1))

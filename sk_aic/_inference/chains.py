@@ -27,7 +27,9 @@ class Draws(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, problem: TableauProblem, rules: Rules, modes: Modes, seed: int, control: Control) -> None:
+    def __init__(
+        self, problem: TableauProblem, rules: Rules, modes: Modes, seed: int, control: Control
+    ) -> None:
         self.tableau, self.rules, self.control = allocate_tableau(problem), rules, control
         self.starts, self.jumps = states_of(modes.subsets), modes.jumps
         self.anchor, self.n_chains, self.seeds = self.starts[0], 0, np.random.default_rng(seed)
@@ -74,8 +76,21 @@ class Sampler:
                 chains.append(self.draw(n_draws, _STAGE_THINNING, self.rules._replace(root=root)))
 
     def _chain(self, start: States, n_draws: int, thinning: int, seed: int) -> Chain:
-        draws, dice = np.empty((n_draws, len(start)), dtype=np.int8), np.array([seed], dtype=np.uint64)
-        return Chain(self.anchor, start, self.jumps, thinning, dice, start.copy(), draws, np.empty(n_draws), np.zeros(len(start)))
+        draws, dice = (
+            np.empty((n_draws, len(start)), dtype=np.int8),
+            np.array([seed], dtype=np.uint64),
+        )
+        return Chain(
+            self.anchor,
+            start,
+            self.jumps,
+            thinning,
+            dice,
+            start.copy(),
+            draws,
+            np.empty(n_draws),
+            np.zeros(len(start)),
+        )
 
     def _narrow(self, chains: list[Draws], free: Ints) -> tuple[Ints, Floats]:
         """The terms to fix next, and per chain the share of draws that agree on all of them.

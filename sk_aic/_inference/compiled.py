@@ -58,7 +58,9 @@ class CompiledEnumeration(SummingEnumeration):
         widths = [len(block) for block in self.blocks[self.n_forced + _JOINED_TERMS :]]
         for first in range(max(len(widths) - _TAIL_TERMS, 0), len(widths)):
             start = len(self.columns) - sum(widths[first:])
-            is_accurate = gram_is_accurate(condition_of(factor[start:, start:]), self.fitter.n, for_speed=True)
+            is_accurate = gram_is_accurate(
+                condition_of(factor[start:, start:]), self.fitter.n, for_speed=True
+            )
             if is_accurate and sum(widths[first:]) <= _TAIL_COLUMNS:
                 return widths[first:]
         return []

@@ -38,12 +38,20 @@ def force_certain_terms(fitter: LeastSquares, space: Space, best: float) -> Spac
     rises = (inverse @ geometry.factor[:size, -1]) ** 2 / (inverse**2).sum(axis=1)
     scores = fitter.n * np.log(geometry.factor[size, -1] ** 2 + rises) + fitter.offsets.min()
     is_certain = (best - scores) / 2 + np.log(2) * space.n_free < 1.5 * np.log(NEGLIGIBLE_WEIGHT)
-    is_forced = np.isin(np.arange(len(rules.root)), geometry.owner[is_certain]) & (rules.root == OPEN)
-    return Space(rules._replace(root=np.where(is_forced, np.int8(KEPT), rules.root))) if is_forced.any() else space
+    is_forced = np.isin(np.arange(len(rules.root)), geometry.owner[is_certain]) & (
+        rules.root == OPEN
+    )
+    return (
+        Space(rules._replace(root=np.where(is_forced, np.int8(KEPT), rules.root)))
+        if is_forced.any()
+        else space
+    )
 
 
 class SummingEnumeration(Enumeration):
-    def __init__(self, fitter: LeastSquares, space: Space, clock: Clock, best: Flags, score: float) -> None:
+    def __init__(
+        self, fitter: LeastSquares, space: Space, clock: Clock, best: Flags, score: float
+    ) -> None:
         """`best` is a subset that scores `score`, and no other scores much lower."""
         super().__init__(fitter, space, clock)
         self.score, self.count = score, 0
@@ -63,7 +71,9 @@ class SummingEnumeration(Enumeration):
         absent[present + absent == 0] = 1.0  # the terms that the rules drop
         mean, variance = self._conditional(moments, present, absent)
         sums = Sums(np.log(total) - self.score / 2, present, absent, mean[None], variance[None])
-        return Weighed(sums, self._linear_average(moments) if purpose.predicts else None, self.count)
+        return Weighed(
+            sums, self._linear_average(moments) if purpose.predicts else None, self.count
+        )
 
     def leaves(self, batch: Any, path: Path) -> Moments:
         moments = self.moments(batch, path)
@@ -136,7 +146,9 @@ class SummingEnumeration(Enumeration):
         geometry, total = self.fitter.geometry, moments.matrix[-1, -1, 0]
         matrix, unit = moments.matrix[:, :, 0] / total, geometry.scale[-1] ** 2
         covariance = np.zeros((geometry.n_columns, geometry.n_columns))
-        covariance[np.ix_(self.columns, self.columns)] = matrix[:-1, :-1] - np.outer(matrix[-1, :-1], matrix[-1, :-1])
+        covariance[np.ix_(self.columns, self.columns)] = matrix[:-1, :-1] - np.outer(
+            matrix[-1, :-1], matrix[-1, :-1]
+        )
         return LinearAverage(unit * covariance, unit * moments.noise[0] / total)
 
     def _conditional(

@@ -128,7 +128,9 @@ def jump(tableau: Tableau, rules: Rules, chain: Chain, terms: Flags, heat: float
         proposal[term] = KEPT if (tableau.state[term] == KEPT) != terms[term] else DROPPED
     if propagate(rules, proposal, rules.min_size, rules.max_size) < 0:
         return
-    if reach(tableau, proposal) and uniform(chain) < exp(heat * (score - current_score(tableau)) / 2):
+    if reach(tableau, proposal) and uniform(chain) < exp(
+        heat * (score - current_score(tableau)) / 2
+    ):
         return
     for term in range(len(terms)):
         proposal[term] = KEPT if (proposal[term] == KEPT) != terms[term] else DROPPED

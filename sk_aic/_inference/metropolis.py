@@ -41,7 +41,9 @@ class Walkers:
         early = dict(list(self.met.items())[: n_met[first - 1]])
         log_known = log_sum_exp(-np.array([*early.values()]) / 2)
         steps, chains = np.linspace(0, len(path) - first - 1, _N_DRAWS).astype(int), []
-        for members, own in zip(np.stack(path[first:], axis=1), np.array(scores[first:]).T, strict=True):
+        for members, own in zip(
+            np.stack(path[first:], axis=1), np.array(scores[first:]).T, strict=True
+        ):
             hits = np.mean([row.tobytes() in early for row in members])
             log_total = log_known - np.log(hits) if hits else np.inf
             chains.append(Draws(members[steps], own[steps], members.mean(axis=0), log_total))
@@ -73,5 +75,7 @@ class Walkers:
         new = members[np.array([row.tobytes() not in self.met for row in members])]
         new = new[allows(self.space.rules, new)]
         models = self.fitter.fit(new[(self.space.firsts(new) == new).all(axis=1)], self.clock)
-        self.met.update(zip(map(np.ndarray.tobytes, models.members), models.score.tolist(), strict=True))
+        self.met.update(
+            zip(map(np.ndarray.tobytes, models.members), models.score.tolist(), strict=True)
+        )
         return np.array([self.met.get(row.tobytes(), np.inf) for row in members])

@@ -31,7 +31,14 @@ class Modes(NamedTuple):
     jumps: Flags  # sets of terms to flip together
 
 
-def find_modes(fitter: Fitter, problem: TableauProblem, rules: Rules, best: Models, best_within: BestWithin, clock: Clock) -> Modes:
+def find_modes(
+    fitter: Fitter,
+    problem: TableauProblem,
+    rules: Rules,
+    best: Models,
+    best_within: BestWithin,
+    clock: Clock,
+) -> Modes:
     """Each term that is hard to flip in the best model is flipped by force, and the rest refitted."""
     anchor, descent = best.members[0], Descent(problem, rules, clock)
     here, exact = descent.at(anchor), Clock(min(_EXACT_SECONDS, clock.left / 8))
@@ -56,7 +63,9 @@ def find_modes(fitter: Fitter, problem: TableauProblem, rules: Rules, best: Mode
     return Modes(subsets, _jumps(descent, subsets))
 
 
-def _descend(descent: Descent, rules: Rules, anchor: Flags, is_dropped: bool, ceiling: float) -> list[Flags]:
+def _descend(
+    descent: Descent, rules: Rules, anchor: Flags, is_dropped: bool, ceiling: float
+) -> list[Flags]:
     """Steps from the anchor miss terms that help only together. Steps from all terms do not."""
     descent.rules, possible = rules, rules.root != DROPPED
     starts = [anchor & possible | (rules.root == KEPT)]

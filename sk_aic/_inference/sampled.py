@@ -43,19 +43,34 @@ class Chain(NamedTuple):
     voters: Voters  # the distinct draws
 
 
-def sample(fitter: Fitter, space: Space, best: Models, best_within: BestWithin, purpose: Purpose, budget: Budget) -> Weighed:
+def sample(
+    fitter: Fitter,
+    space: Space,
+    best: Models,
+    best_within: BestWithin,
+    purpose: Purpose,
+    budget: Budget,
+) -> Weighed:
     """`best` holds the family's ranked models."""
     rules, control = space.search_rules, budget.control
     problem = stand_in_near(fitter, rules, best.members[0], control)
     modes = find_modes(fitter, problem, rules, best, best_within, control)
     geometry = fitter.geometry
     overlaps = bool((geometry.widths[geometry.entangled] > 1).any())
-    sampler = Sampler(problem._replace(takes_redundant=overlaps), rules, modes, budget.seed, control)
+    sampler = Sampler(
+        problem._replace(takes_redundant=overlaps), rules, modes, budget.seed, control
+    )
     rank = int(geometry.widths @ best.members[0])
     n_fits = budget.seconds / fitter.seconds_at(rank)
-    if not fitter.is_own_stand_in and n_fits >= _FEWEST_WALKING_FITS and _misleads(fitter, sampler, best):
+    if (
+        not fitter.is_own_stand_in
+        and n_fits >= _FEWEST_WALKING_FITS
+        and _misleads(fitter, sampler, best)
+    ):
         with control.reserving(control.left / 4):  # for the draws' coefficients
-            draws = Walkers(fitter, space, modes, budget.seed, control).run(int(min(n_fits, 2**15) / N_CHAINS))
+            draws = Walkers(fitter, space, modes, budget.seed, control).run(
+                int(min(n_fits, 2**15) / N_CHAINS)
+            )
         chains = [_reweight(fitter, space, own, purpose, control) for own in draws]
         return _pool(fitter, chains, *pooled_total(draws), best)
     chains = _run_chains(fitter, space, sampler, rank, purpose, budget)
@@ -66,14 +81,22 @@ def _misleads(fitter: Fitter, sampler: Sampler, best: Models) -> bool:
     """Whether the stand-in's errors vary widely, over a few draws and the best model."""
     pilots = [sampler.draw(16, 2) for _ in range(8)]
     members = np.vstack([best.members[:1], *(draws.members for draws in pilots)])
-    expected = dict(zip(map(bytes, members), np.hstack([sampler.anchor_score, *(d.scores for d in pilots)]), strict=True))
+    expected = dict(
+        zip(
+            map(bytes, members),
+            np.hstack([sampler.anchor_score, *(d.scores for d in pilots)]),
+            strict=True,
+        )
+    )
     models = fitter.fit(members, sampler.control)
     log_ratios = (np.array([expected[bytes(row)] for row in models.members]) - models.score) / 2
     ratios = np.exp(log_ratios - log_ratios.max())
     return bool(ratios.mean() ** 2 < _LEAST_EFFICIENCY * (ratios**2).mean())
 
 
-def _run_chains(fitter: Fitter, space: Space, sampler: Sampler, rank: int, purpose: Purpose, budget: Budget) -> list[Chain]:
+def _run_chains(
+    fitter: Fitter, space: Space, sampler: Sampler, rank: int, purpose: Purpose, budget: Budget
+) -> list[Chain]:
     n_terms, size = len(space.rules.root), len(sampler.tableau.problem.gram)
     thinning = int(np.clip(2**9 / n_terms, 4, 16))
     moving = _SECONDS_PER_CELL * size * rank * fitter.n_predictors * (rank + thinning * size / 4)
@@ -96,13 +119,17 @@ def _run_chains(fitter: Fitter, space: Space, sampler: Sampler, rank: int, purpo
     return chains
 
 
-def _reweight(fitter: Fitter, space: Space, draws: Draws, purpose: Purpose, control: Control) -> Chain:
+def _reweight(
+    fitter: Fitter, space: Space, draws: Draws, purpose: Purpose, control: Control
+) -> Chain:
     """A draw that is no candidate, or not the first form of its model, gets no weight."""
     first, which = unique_rows(draws.members)
     members = draws.members[first]
     factors = np.log(np.bincount(which) / len(which)) + draws.scores[first] / 2
     log_factors = dict(zip(map(bytes, members), factors, strict=True))
-    models, estimates = fitter.estimate(members[(space.firsts(members) == members).all(axis=1)], control)
+    models, estimates = fitter.estimate(
+        members[(space.firsts(members) == members).all(axis=1)], control
+    )
     log_weights = np.array([log_factors[bytes(row)] for row in models.members]) - models.score / 2
     voters = Voters(models.members, log_weights, estimates)
     sums = sum_models(fitter, voters, purpose)
@@ -111,10 +138,14 @@ def _reweight(fitter: Fitter, space: Space, draws: Draws, purpose: Purpose, cont
     return Chain(draws, sums, sums.present + draws.inclusion - draws.members.mean(axis=0), voters)
 
 
-def _pool(fitter: Fitter, chains: list[Chain], log_total: float, total_error: float, best: Models) -> Weighed:
+def _pool(
+    fitter: Fitter, chains: list[Chain], log_total: float, total_error: float, best: Models
+) -> Weighed:
     """`log_total` is that of the stand-in. No estimate may fall below what is known exactly."""
     sums = merge(fitter.geometry, [chain.sums for chain in chains])
-    log_weight = max(sums.log_weight + log_total - np.log(len(chains)), log_sum_exp(-best.score / 2))
+    log_weight = max(
+        sums.log_weight + log_total - np.log(len(chains)), log_sum_exp(-best.score / 2)
+    )
     if not np.isfinite(log_weight + sums.log_weight):
         raise OutOfTime
     voters = Voters.joined([chain.voters for chain in chains])

@@ -30,7 +30,9 @@ class Voters(NamedTuple):
     @staticmethod
     def joined(parts: list["Voters"]) -> "Voters":
         members, log_weights, estimates = zip(*parts, strict=True)
-        return Voters(np.concatenate(members), np.concatenate(log_weights), concatenate([*estimates]))
+        return Voters(
+            np.concatenate(members), np.concatenate(log_weights), concatenate([*estimates])
+        )
 
 
 class LinearAverage(NamedTuple):
@@ -73,7 +75,10 @@ def by_coefficient(per_term: np.ndarray, geometry: Geometry, intercept: float) -
 
 def sum_models(fitter: Fitter, voters: Voters, purpose: Purpose) -> Sums:
     """Each model is a set of its own, with all of the share or none."""
-    present, (coef, variance, extras, shift_variance) = voters.members.astype(float), voters.estimates
+    present, (coef, variance, extras, shift_variance) = (
+        voters.members.astype(float),
+        voters.estimates,
+    )
     if purpose.shifts_to_mean:
         coef, variance = coef.copy(), variance.copy()
         coef[:, 0, 0] += fitter.family.mean_shift(extras)
@@ -91,7 +96,9 @@ def full_average(sums: Sums, geometry: Geometry) -> tuple[Floats, Floats]:
     """Mean and variance with a coefficient of zero in the models that lack its term."""
     present = by_coefficient(sums.present, geometry, 1.0)
     absent = by_coefficient(sums.absent, geometry, 0.0)
-    variance = np.where((present > NEGLIGIBLE_WEIGHT) | np.isfinite(sums.variance), sums.variance, 0.0)
+    variance = np.where(
+        (present > NEGLIGIBLE_WEIGHT) | np.isfinite(sums.variance), sums.variance, 0.0
+    )
     return present * sums.mean, present * (variance + absent * sums.mean**2)
 
 

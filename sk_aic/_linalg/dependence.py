@@ -23,11 +23,21 @@ class Spans(NamedTuple):
 class Cluster:
     """Terms whose columns are linked by dependences, and those of their columns that take part."""
 
-    def __init__(self, columns: Ints, owner: Ints, widths: Ints, factor: Floats, tolerance: Floats, is_simple: bool) -> None:
+    def __init__(
+        self,
+        columns: Ints,
+        owner: Ints,
+        widths: Ints,
+        factor: Floats,
+        tolerance: Floats,
+        is_simple: bool,
+    ) -> None:
         """It `is_simple` if its columns have one dependence, in which each clearly takes part."""
         self.is_simple = is_simple
         self.columns, self.tolerance = columns, tolerance[columns]
-        self.terms, self.owner, counts = np.unique(owner[columns], return_inverse=True, return_counts=True)
+        self.terms, self.owner, counts = np.unique(
+            owner[columns], return_inverse=True, return_counts=True
+        )
         self.is_inside = counts == widths[self.terms]  # any other term always adds to the rank
         self.matrix = factor[:, columns]
         if len(self.matrix) > len(columns):
@@ -63,7 +73,9 @@ class Cluster:
             is_independent, nearly_spanned = self._screen(active)
             for row in np.flatnonzero(~is_independent | nearly_spanned.any(axis=1)):
                 suspects = nearly_spanned[row] if is_independent[row] else ~active[row]
-                for column, value in zip(spans, self._examine(subsets[start + row], suspects), strict=True):
+                for column, value in zip(
+                    spans, self._examine(subsets[start + row], suspects), strict=True
+                ):
                     column[start + row] = value
         return spans
 
@@ -86,7 +98,9 @@ class Cluster:
         rank = basis.sum()
         is_dependent = rank < subset[self.owner].sum()
         inside = np.flatnonzero(subset & self.is_inside) if is_dependent else []
-        is_sound = all(self._basis(subset[self.owner] & (self.owner != t)).sum() < rank for t in inside[::-1])
+        is_sound = all(
+            self._basis(subset[self.owner] & (self.owner != t)).sum() < rank for t in inside[::-1]
+        )
         closure = subset.copy()
         if is_sound:
             orthogonal = np.linalg.qr(self.matrix[:, basis])[0]

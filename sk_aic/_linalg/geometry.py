@@ -1,7 +1,7 @@
 """Terms as blocks of reduced columns: the one definition of rank and of a redundant term."""
 
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +63,9 @@ class Geometry:
     def inflation(self) -> Floats:
         """The variance inflation factor of each column in `basis`."""
         rank = self.basis.sum()
-        return np.asarray((solve_triangular(self._basis_factor[:rank, :rank], np.eye(rank)) ** 2).sum(axis=1))
+        return np.asarray(
+            (solve_triangular(self._basis_factor[:rank, :rank], np.eye(rank)) ** 2).sum(axis=1)
+        )
 
     @cached_property
     def is_independent(self) -> bool:
@@ -89,8 +91,17 @@ class Geometry:
         # A column matters if the others would leave more than the tolerance without it.
         residuals = loadings / np.sqrt(self.inflation)
         return [
-            Circuit(int(column), basis[left > tolerance / 10], bool(((left < tolerance / 10) | (left > 1e3 * tolerance)).all()))
-            for column, left, tolerance in zip(np.flatnonzero(~self.basis), residuals, self.tolerance[:-1][~self.basis], strict=True)
+            Circuit(
+                int(column),
+                basis[left > tolerance / 10],
+                bool(((left < tolerance / 10) | (left > 1e3 * tolerance)).all()),
+            )
+            for column, left, tolerance in zip(
+                np.flatnonzero(~self.basis),
+                residuals,
+                self.tolerance[:-1][~self.basis],
+                strict=True,
+            )
         ]
 
     @cached_property
@@ -104,9 +115,18 @@ class Geometry:
             if joined.min() < joined.max():
                 labels[np.isin(labels, joined)] = joined.min()
         by_column = np.where(is_involved, labels[self.owner], -1)
-        doubts = np.bincount([by_column[c.column] for c in self.circuits], [2 - c.is_clear for c in self.circuits])
+        doubts = np.bincount(
+            [by_column[c.column] for c in self.circuits], [2 - c.is_clear for c in self.circuits]
+        )
         return [
-            Cluster(np.flatnonzero(by_column == label), self.owner, self.widths, self.factor, self.tolerance, doubts[label] == 1)
+            Cluster(
+                np.flatnonzero(by_column == label),
+                self.owner,
+                self.widths,
+                self.factor,
+                self.tolerance,
+                doubts[label] == 1,
+            )
             for label in np.unique(by_column[is_involved])
         ]
 
@@ -118,15 +138,34 @@ class Geometry:
             entangled[cluster.terms] = True
         return entangled
 
+    def clusters_in_play(self, members: Flags) -> list[Cluster]:
+        """The others leave each of these subsets independent, and the first of its span."""
+        if len(members) == 0 or not self.clusters:
+            return []
+        in_play = (members @ self._stakes >= 1).any(axis=0)
+        return list(compress(self.clusters, in_play))
+
     def active_columns(self, members: Flags) -> tuple[Flags, Flags]:
         """Per subset, a basis of its columns, and whether each of its terms adds to the rank."""
         active = members[:, self.owner]
         is_sound = np.asarray(~members[:, self.widths == 0].any(axis=1))
-        for cluster in self.clusters if len(members) else []:
+        for cluster in self.clusters_in_play(members):
             spans = cluster.spans(members[:, cluster.terms])
             active[:, cluster.columns] = spans.basis
             is_sound &= spans.is_sound
         return active, is_sound
+
+    @cached_property
+    def _stakes(self) -> Floats:
+        """Terms × clusters. A lone dependence among single columns takes its last and all others
+        but one to come into play, and any other cluster takes one term."""
+        stakes = np.zeros((len(self.widths), len(self.clusters)))
+        for own, cluster in zip(stakes.T, self.clusters, strict=True):
+            count = len(cluster.terms)
+            own[cluster.terms] = 1.0
+            if cluster.is_simple and len(cluster.columns) == count:
+                own[cluster.terms] = np.append(np.ones(count - 1), 2.0) / (count - 0.5)
+        return stakes
 
     @cached_property
     def _basis_factor(self) -> Floats:

@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 from sk_aic._types import Flags, Floats, Ints
 
 _BATCH_CELLS = 2**21
+_LARGE = 12  # columns
 
 
 class Regressions(NamedTuple):
@@ -27,14 +28,17 @@ def batches(factor: Floats, active: Flags) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(len(active), 1), step))
 
 
-def triangles(factor: Floats, active: Flags) -> tuple[Floats, Ints]:
+def triangles(factor: Floats, active: Flags, gram: Floats | None = None) -> tuple[Floats, Ints]:
     """Per row, the triangular factor of its columns and then y, and where those came from.
 
-    Each is padded to the size of the largest. Only its upper triangle is meaningful.
+    Each is padded to the size of the largest. Only its upper triangle is meaningful. `gram` is the
+    factor's Gram matrix, if that is accurate: it is up to five times quicker.
     """
     width = active.sum(axis=1).max(initial=0) + 1
     with_y = np.concatenate([~active, np.zeros((len(active), 1), dtype=bool)], axis=1)
-    order = np.argsort(with_y, axis=1, kind="stable")[:, :width]
+    order = with_y.argsort(axis=1, kind="stable")[:, :width]
+    if gram is not None:
+        return np.linalg.cholesky(gram[order[:, :, None], order[:, None]]).swapaxes(1, 2), order
     stacked = factor.T[order]
     if stacked.shape[2] < width:
         stacked = np.pad(stacked, [(0, 0), (0, 0), (0, width - stacked.shape[2])])
@@ -42,33 +46,37 @@ def triangles(factor: Floats, active: Flags) -> tuple[Floats, Ints]:
     return reflected[:, :, :width].swapaxes(1, 2), order
 
 
-def residual_squares(factor: Floats, active: Flags) -> Floats:
+def residual_squares(factor: Floats, active: Flags, gram: Floats | None = None) -> Floats:
     ranks, losses = active.sum(axis=1), np.empty(len(active))
     for span in batches(factor, active):
-        stacked, _ = triangles(factor, active[span])
+        stacked, _ = triangles(factor, active[span], gram)
         losses[span] = stacked[np.arange(len(stacked)), ranks[span], ranks[span]] ** 2
     return losses
 
 
-def regress(factor: Floats, active: Flags) -> Regressions:
-    if len(active) == 1 and 0 < np.count_nonzero(active) < len(factor):
-        return _regress_one(factor, active[0].nonzero()[0])
-    stacked, order = triangles(factor, active)
-    ranks, rows, places = active.sum(axis=1), np.arange(len(active)), np.arange(order.shape[1])
-    is_used = places < ranks[:, None]
-    upper = (places[:, None] <= places) & is_used[:, None, :]
-    inverse = np.linalg.inv(np.where(upper, stacked, places[:, None] == places)) * upper
-    slopes = (inverse @ (stacked[rows, :, ranks] * is_used)[:, :, None])[:, :, 0]
+def regress(factor: Floats, active: Flags, gram: Floats | None = None) -> Regressions:
+    stacked, order = triangles(factor, active, gram)
+    ranks, rows = active.sum(axis=1), np.arange(len(active))
+    inverse = _inverses(stacked, ranks)
+    slopes = (inverse @ stacked[rows, :, ranks, None])[:, :, 0]
     return Regressions(order, stacked[rows, ranks, ranks] ** 2, slopes, inverse)
 
 
-def _regress_one(factor: Floats, columns: Ints) -> Regressions:
-    """Five times quicker than a batch of one, which would be a fifth of a small fit."""
-    order, rank = np.concatenate((columns, [factor.shape[1] - 1])), len(columns)
-    triangle, inverse = lapack.dgeqrf(factor[:, order])[0], np.zeros((rank + 1, rank + 1))
-    inverse[:rank, :rank] = lapack.dtrtrs(triangle[:rank, :rank], np.eye(rank))[0]
-    slopes = inverse @ triangle[: rank + 1, rank]
-    return Regressions(order[None], triangle[rank, rank : rank + 1] ** 2, slopes[None], inverse[None])
+def _inverses(stacked: Floats, ranks: Ints) -> Floats:
+    """Of each triangle's leading part. NumPy's batches are quicker only for many small ones."""
+    if len(ranks) > 1 and stacked.shape[1] < _LARGE:
+        places = np.arange(stacked.shape[1])
+        upper = (places[:, None] <= places) & (places < ranks[:, None, None])
+        return np.linalg.inv(np.where(upper, stacked, places[:, None] == places)) * upper
+    inverse, upper = np.zeros(stacked.shape), np.tri(stacked.shape[1], dtype=bool).T
+    for own, triangle, rank in zip(inverse, stacked, ranks.tolist(), strict=True):
+        if rank:
+            np.copyto(
+                own[:rank, :rank],
+                lapack.dtrtri(triangle[:rank, :rank])[0],
+                where=upper[:rank, :rank],
+            )
+    return inverse
 
 
 def spread(values: Floats, order: Ints, size: int) -> Floats:

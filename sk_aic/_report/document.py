@@ -39,7 +39,10 @@ class Summary:
         -------
         text : str
         """
-        return "\n\n".join([f"## {_markdown(self.title)}", *self._parts(_markdown, _markdown_table)]) + "\n"
+        return (
+            "\n\n".join([f"## {_markdown(self.title)}", *self._parts(_markdown, _markdown_table)])
+            + "\n"
+        )
 
     def to_latex(self) -> str:
         """Write it as part of a LaTeX document. It needs no package.
@@ -48,7 +51,12 @@ class Summary:
         -------
         text : str
         """
-        return "\n\n".join([rf"\subsection*{{{_latex(self.title)}}}", *self._parts(_latex, _latex_table)]) + "\n"
+        return (
+            "\n\n".join(
+                [rf"\subsection*{{{_latex(self.title)}}}", *self._parts(_latex, _latex_table)]
+            )
+            + "\n"
+        )
 
     def to_html(self) -> str:
         """Write it as part of an HTML page.
@@ -59,7 +67,9 @@ class Summary:
         """
         body = "".join(self._parts(lambda text: f"<p>{escape(text)}</p>", _html_table))
         # The classes keep a notebook's MathJax from reading a name such as $a$ as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><h4>{escape(self.title)}</h4>{body}</div>'
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><h4>{escape(self.title)}</h4>{body}</div>'
+        )
 
     _repr_html_ = to_html
 
@@ -67,8 +77,12 @@ class Summary:
         parts = self._parts(lambda text: _wrap(text, _PAGE_WIDTH), _text_table)
         return "\n\n".join([f"{self.title}\n{'=' * len(self.title)}", *parts])
 
-    def _parts(self, paragraph: Callable[[str], str], table: Callable[[str, list[Column]], str]) -> list[str]:
-        return [paragraph(block) if isinstance(block, str) else table(*block) for block in self.blocks]
+    def _parts(
+        self, paragraph: Callable[[str], str], table: Callable[[str, list[Column]], str]
+    ) -> list[str]:
+        return [
+            paragraph(block) if isinstance(block, str) else table(*block) for block in self.blocks
+        ]
 
 
 def _wrap(text: str, width: int) -> str:
@@ -104,7 +118,9 @@ def _html_table(caption: str, columns: list[Column]) -> str:
         pairs = zip(sides, map(escape, cells), strict=True)
         return (
             "<tr>"
-            + "".join(f'<{tag} style="text-align:{s};padding:0 0.5em">{c}</{tag}>' for s, c in pairs)
+            + "".join(
+                f'<{tag} style="text-align:{s};padding:0 0.5em">{c}</{tag}>' for s, c in pairs
+            )
             + "</tr>"
         )
 
@@ -123,7 +139,9 @@ def _markdown(text: str) -> str:
 def _markdown_table(caption: str, columns: list[Column]) -> str:
     head, *body = zip(*([*map(_markdown, [c.heading, *c.cells])] for c in columns), strict=True)
     rule = [":--" if column.is_text else "--:" for column in columns]
-    return "\n".join([f"**{_markdown(caption)}**\n", *(f"| {' | '.join(row)} |" for row in [head, rule, *body])])
+    return "\n".join(
+        [f"**{_markdown(caption)}**\n", *(f"| {' | '.join(row)} |" for row in [head, rule, *body])]
+    )
 
 
 def _latex(text: str) -> str:
@@ -137,9 +155,29 @@ def _latex_table(caption: str, columns: list[Column]) -> str:
     widest, wrapped = max(range(len(columns)), key=lambda j: widths[j] * columns[j].is_text), 1
     if sum(widths) > _LATEX_LINE and columns[widest].is_text:
         room = max(_LATEX_LINE - sum(widths) + widths[widest], 12)
-        layout[widest], wrapped = rf"p{{{room / _LATEX_LINE:.2f}\linewidth}}", widths[widest] // room + 1
-    cells = ([_latex(c.heading), *(_latex(cell) if c.is_text else _latex(cell).replace("-", "$-$") for cell in c.cells)] for c in columns)
+        layout[widest], wrapped = (
+            rf"p{{{room / _LATEX_LINE:.2f}\linewidth}}",
+            widths[widest] // room + 1,
+        )
+    cells = (
+        [
+            _latex(c.heading),
+            *(_latex(cell) if c.is_text else _latex(cell).replace("-", "$-$") for cell in c.cells),
+        ]
+        for c in columns
+    )
     head, *body = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
-    step, start = max(_LATEX_ROWS // wrapped, 1), rf"\noindent{{\scriptsize\setlength{{\tabcolsep}}{{3pt}}\begin{{tabular}}{{{''.join(layout)}}}"
-    pages = ["\n".join([start, r"\hline", head, r"\hline", *body[i : i + step], r"\hline", r"\end{tabular}}"]) for i in range(0, len(body), step)]
-    return "\n\n".join([rf"\medskip\noindent\textbf{{{_latex(caption)}}}\nopagebreak", *pages]) + "\n\\medskip"
+    step, start = (
+        max(_LATEX_ROWS // wrapped, 1),
+        rf"\noindent{{\scriptsize\setlength{{\tabcolsep}}{{3pt}}\begin{{tabular}}{{{''.join(layout)}}}",
+    )
+    pages = [
+        "\n".join(
+            [start, r"\hline", head, r"\hline", *body[i : i + step], r"\hline", r"\end{tabular}}"]
+        )
+        for i in range(0, len(body), step)
+    ]
+    return (
+        "\n\n".join([rf"\medskip\noindent\textbf{{{_latex(caption)}}}\nopagebreak", *pages])
+        + "\n\\medskip"
+    )

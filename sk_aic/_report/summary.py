@@ -28,7 +28,11 @@ _AMBIGUOUS = "(!)"
 def summarise(fitted: Fitted, max_rows: int, exponentiate: bool, standardize: bool) -> Summary:
     check_count(max_rows, "max_rows")
     facts = fitted["_facts"]
-    blocks: list[Block] = [f"{_candidates(fitted)} {_proof(fitted)} {_weights(fitted)}", _selected(fitted), *facts["notes"]]
+    blocks: list[Block] = [
+        f"{_candidates(fitted)} {_proof(fitted)} {_weights(fitted)}",
+        _selected(fitted),
+        *facts["notes"],
+    ]
     blocks += [_ranked_models(fitted, max_rows), _coefficients(fitted, exponentiate, standardize)]
     if not np.isnan(fitted["_coefficients"]["best"]["std_error"]).all():
         blocks += [_tests(fitted), _caveat(fitted)]
@@ -64,7 +68,9 @@ def _proof(fitted: Fitted) -> str:
         return f"The minimum is proved.{rest}"
     if is_complete:
         return "The minimum is not proved: some fits did not converge."
-    return f"The minimum is not proved: it may lie up to {fitted['optimality_gap_']:.3g} lower.{rest}"
+    return (
+        f"The minimum is not proved: it may lie up to {fitted['optimality_gap_']:.3g} lower.{rest}"
+    )
 
 
 def _weights(fitted: Fitted) -> str:
@@ -88,13 +94,19 @@ def _selected(fitted: Fitted) -> str:
         f"log-likelihood = {fitted['log_likelihood_']:.2f}",
         f"k = {facts['k']}",
     ]
-    details += [f"{name.replace('_', '-')} = {value:.4g}" for name, value in facts["dispersions"].items() if name != "variance"]
+    details += [
+        f"{name.replace('_', '-')} = {value:.4g}"
+        for name, value in facts["dispersions"].items()
+        if name != "variance"
+    ]
     details += [facts["status"]] * (facts["status"] != "ok")
     text = f"Selected: {_terms(fitted['best_terms_'])} ({', '.join(details)})."
     if fitted["best_terms_"] != fitted["results_"]["terms"][0]:
         text += " It has the fewest parameters within the parsimony margin of the minimum."
     if (offset := fitted["_predictor"]["offset"]) is not None:
-        name = fitted["feature_names_in_"][offset] if "feature_names_in_" in fitted else f"x{offset}"
+        name = (
+            fitted["feature_names_in_"][offset] if "feature_names_in_" in fitted else f"x{offset}"
+        )
         text += f" Every model has the offset {name}."
     return text
 
@@ -123,15 +135,37 @@ def _ranked_models(fitted: Fitted, max_rows: int) -> Block:
 
 def _coefficients(fitted: Fitted, exponentiate: bool, standardize: bool) -> Block:
     kinds = {"selected": "best"} | ({"averaged": "full"} if fitted["_facts"]["weights"] else {})
-    tables = {heading: coefficient_table(fitted, kind, 0.95, exponentiate, standardize) for heading, kind in kinds.items()}
-    names = list(dict.fromkeys(name for table in reversed(tables.values()) for name in coefficient_labels(table)))
+    tables = {
+        heading: coefficient_table(fitted, kind, 0.95, exponentiate, standardize)
+        for heading, kind in kinds.items()
+    }
+    names = list(
+        dict.fromkeys(
+            name for table in reversed(tables.values()) for name in coefficient_labels(table)
+        )
+    )
     columns = [Column("", names, True)]
     for heading, table in tables.items():
         rows = [*map({name: row for row, name in enumerate(coefficient_labels(table))}.get, names)]
-        for key, own in {"estimate": heading, "std_error": "SE", "lower": "2.5%", "upper": "97.5%"}.items():
-            columns.append(Column(own, ["" if row is None else _number(table[key][row]) for row in rows]))
+        for key, own in {
+            "estimate": heading,
+            "std_error": "SE",
+            "lower": "2.5%",
+            "upper": "97.5%",
+        }.items():
+            columns.append(
+                Column(own, ["" if row is None else _number(table[key][row]) for row in rows])
+            )
         if "is_ambiguous" in table:
-            columns.append(Column("", [_AMBIGUOUS * bool(row is not None and table["is_ambiguous"][row]) for row in rows]))
+            columns.append(
+                Column(
+                    "",
+                    [
+                        _AMBIGUOUS * bool(row is not None and table["is_ambiguous"][row])
+                        for row in rows
+                    ],
+                )
+            )
     return f"Coefficients{_scale(fitted, exponentiate, standardize)}", columns
 
 
@@ -148,7 +182,10 @@ def _tests(fitted: Fitted) -> Block:
     table, ratio = coefficient_table(fitted, "best"), FAMILIES[fitted["family_"]].ratio
     columns = [
         Column("", coefficient_labels(table), True),
-        Column("z" if fitted["_coefficients"]["best"]["df"] == np.inf else "t", _format(table["statistic"], ".2f")),
+        Column(
+            "z" if fitted["_coefficients"]["best"]["df"] == np.inf else "t",
+            _format(table["statistic"], ".2f"),
+        ),
         Column("p-value", _format(table["p_value"], ".3g")),
     ]
     effects = {}
@@ -158,7 +195,15 @@ def _tests(fitted: Fitted) -> Block:
     if fitted["_facts"]["deviations"] is not None:
         effects["per SD"] = coefficient_table(fitted, "best", 0.95, bool(ratio), True)["estimate"]
     for heading, values in effects.items():
-        columns.append(Column(heading, [_number(v) * bool(is_slope) for v, is_slope in zip(values, are_slopes(fitted, "best"), strict=True)]))
+        columns.append(
+            Column(
+                heading,
+                [
+                    _number(v) * bool(is_slope)
+                    for v, is_slope in zip(values, are_slopes(fitted, "best"), strict=True)
+                ],
+            )
+        )
     return "Tests and effects in the selected model (they ignore the selection)", columns
 
 
@@ -180,8 +225,15 @@ def _random_intercepts(fitted: Fitted) -> Block:
     names, values = list(variances), list(variances.values())
     if (residual := fitted["_facts"]["dispersions"].get("variance")) is not None:
         names, values, levels = [*names, "(residual)"], [*values, residual], [*levels, ""]
-    columns = [Column("", names, True), Column("levels", levels), Column("variance", [*map(_number, values)])]
-    return "Random intercepts in the selected model", [*columns, Column("SD", [*map(_number, np.sqrt(values))])]
+    columns = [
+        Column("", names, True),
+        Column("levels", levels),
+        Column("variance", [*map(_number, values)]),
+    ]
+    return "Random intercepts in the selected model", [
+        *columns,
+        Column("SD", [*map(_number, np.sqrt(values))]),
+    ]
 
 
 def _importance(fitted: Fitted) -> Block:

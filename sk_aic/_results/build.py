@@ -28,7 +28,10 @@ def fitted_state(run: Run, clock: Clock) -> Fitted:
     averages = combine(run.problem.fitters, run.weighed, fitter) if run.weighed else None
     coefficients = _coefficient_tables(run, estimates, averages)
     predictor, coef = _predictor(run, estimates, averages, coefficients["best"]["df"])
-    terms, support = selected.members[0].nonzero()[0].tolist(), np.zeros(run.data.table.n_columns, dtype=bool)
+    terms, support = (
+        selected.members[0].nonzero()[0].tolist(),
+        np.zeros(run.data.table.n_columns, dtype=bool),
+    )
     support[[j for term in terms for j in run.data.candidates.terms.inputs[term]]] = True
     log_likelihood, unknown = float(selected.log_likelihood[0]), np.full(len(names), np.nan)
     coef = in_data_units(run, coef)
@@ -39,12 +42,19 @@ def fitted_state(run: Run, clock: Clock) -> Fitted:
         best_terms_=tuple(names[term] for term in terms),
         family_=fitter.family.name,
         aic_=2 * (int(selected.k[0]) - (run.options.criterion in QUASI)) - 2 * log_likelihood,
-        criterion_value_=-np.inf if selected.status[0] % BOUNDARY == EXACT_FIT else float(selected.score[0]),
+        criterion_value_=-np.inf
+        if selected.status[0] % BOUNDARY == EXACT_FIT
+        else float(selected.score[0]),
         log_likelihood_=log_likelihood,
         is_optimal_=run.is_proved,
         optimality_gap_=float(run.ranked.gap),
         max_features_=run.problem.space.rules.max_size,
-        results_=results_table(run.ranked.models, run.problem.fitters, names, averages.log_total if averages else np.nan),
+        results_=results_table(
+            run.ranked.models,
+            run.problem.fitters,
+            names,
+            averages.log_total if averages else np.nan,
+        ),
         coef_=coef[0, 1:] if len(coef) == 1 else np.pad(coef[:, 1:], [(1, 0), (0, 0)]),
         intercept_=float(coef[0, 0]) if len(coef) == 1 else np.append(0.0, coef[:, 0]),
         coef_names_=np.array(run.data.design.column_names, dtype=object),
@@ -69,11 +79,15 @@ def in_data_units(run: Run, coef: Floats) -> Floats:
     spread[:, 1 + geometry.columns] = coef[:, 1:] / geometry.scale[:-1]
     if offset is not None and design.coding["formula"] is None:
         levels, first = design.coding["levels"], design.coding["first_level"]
-        spread[:, 1 + sum(len(levels[j]) - first if j in levels else 1 for j in range(offset))] = 1.0
+        spread[:, 1 + sum(len(levels[j]) - first if j in levels else 1 for j in range(offset))] = (
+            1.0
+        )
     return spread
 
 
-def _predictor(run: Run, estimates: Estimates, averages: Averages | None, df: float) -> tuple[Predictor, Floats]:
+def _predictor(
+    run: Run, estimates: Estimates, averages: Averages | None, df: float
+) -> tuple[Predictor, Floats]:
     """With the coefficients that `coef_` shows."""
     if not (run.options.average and averages):
         members = run.ranked.selected.members
@@ -94,40 +108,65 @@ def _add_family_attributes(state: Fitted, run: Run) -> None:
     if family.thresholds(classes):
         component = state["_predictor"]["components"][0]
         state["thresholds_"] = component["weights"] @ component["extras"]
-    members, no_columns = run.ranked.selected.members, np.zeros(run.fitter.geometry.n_columns, dtype=bool)
+    members, no_columns = (
+        run.ranked.selected.members,
+        np.zeros(run.fitter.geometry.n_columns, dtype=bool),
+    )
     if groupings and (effects := run.fitter.effects(members, no_columns)):
         values = iter(effects.values[0].tolist())
-        state["random_variances_"] = {g.name: float(v) for g, v in zip(groupings, effects.spreads[0], strict=True)}
-        state["random_effects_"] = {g.name: {level: next(values) for level in g.levels} for g in groupings}
+        state["random_variances_"] = {
+            g.name: float(v) for g, v in zip(groupings, effects.spreads[0], strict=True)
+        }
+        state["random_effects_"] = {
+            g.name: {level: next(values) for level in g.levels} for g in groupings
+        }
 
 
-def _coefficient_tables(run: Run, best: Estimates, averages: Averages | None) -> dict[str, Coefficients]:
+def _coefficient_tables(
+    run: Run, best: Estimates, averages: Averages | None
+) -> dict[str, Coefficients]:
     fitter, geometry, members = run.fitter, run.fitter.geometry, run.ranked.selected.members
     columns = np.concatenate(([-1], geometry.columns))
     names = np.array([*run.data.design.column_names, INTERCEPT], dtype=object)[columns]
     units = np.concatenate(([1.0], geometry.scale[:-1]))
 
     def table(shown: Flags, mean: Floats, variance: Floats, df: float = np.inf) -> Coefficients:
-        estimate, std_error = ((values / units).compress(shown, axis=1) for values in (mean, np.sqrt(variance)))
-        return Coefficients(name=names[shown], column=columns[shown], estimate=estimate, std_error=std_error, df=df)
+        estimate, std_error = (
+            (values / units).compress(shown, axis=1) for values in (mean, np.sqrt(variance))
+        )
+        return Coefficients(
+            name=names[shown], column=columns[shown], estimate=estimate, std_error=std_error, df=df
+        )
 
     active = geometry.active_columns(members)[0][0]
     has_scale = (fitter.family.has_scale or run.options.criterion in QUASI) and not fitter.n_levels
     df = float(fitter.residual_df[np.count_nonzero(active)]) if has_scale else np.inf
-    tables = {"best": table(np.concatenate(([fitter.has_intercept], active)), best.coef[0], best.variance[0], df)}
+    tables = {
+        "best": table(
+            np.concatenate(([fitter.has_intercept], active)), best.coef[0], best.variance[0], df
+        )
+    }
     if thresholds := fitter.family.thresholds(run.data.response.classes):
         _append_thresholds(tables["best"], thresholds, fitter, members, best)
     if averages:
         shown = by_coefficient(averages.importance, geometry, fitter.has_intercept) > 0
-        tables["full"], tables["conditional"] = table(shown, *averages.full), table(shown, *averages.conditional)
+        tables["full"], tables["conditional"] = (
+            table(shown, *averages.full),
+            table(shown, *averages.conditional),
+        )
     return tables
 
 
-def _append_thresholds(table: Coefficients, names: list[str], fitter: Fitter, members: Flags, best: Estimates) -> None:
+def _append_thresholds(
+    table: Coefficients, names: list[str], fitter: Fitter, members: Flags, best: Estimates
+) -> None:
     geometry = fitter.geometry
     root = fitter.roots(members, np.ones(geometry.n_columns, dtype=bool))[0]
     root = root[-len(names) :] + (geometry.centre / geometry.scale)[:-1] @ root[1 : -len(names)]
-    table["name"], table["column"] = np.append(table["name"], names), np.append(table["column"], [-1] * len(names))
+    table["name"], table["column"] = (
+        np.append(table["name"], names),
+        np.append(table["column"], [-1] * len(names)),
+    )
     table["estimate"] = np.hstack([table["estimate"], public_parameters(fitter, best)[1]])
     table["std_error"] = np.hstack([table["std_error"], np.linalg.norm(root, axis=1)[None]])
 
@@ -136,10 +175,14 @@ def _kept(run: Run, clock: Clock) -> Kept | None:
     fitters, models, geometry = run.problem.fitters, run.ranked.models, run.fitter.geometry
     widths = np.array([*map(len, run.data.design.term_columns)], dtype=int)
     is_single = (widths == 1) & (geometry.widths == 1) & (run.fitter.n_predictors == 1)
-    is_plain = len(fitters) == 1 and isinstance(fitters[0], LeastSquares) and geometry.is_independent
+    is_plain = (
+        len(fitters) == 1 and isinstance(fitters[0], LeastSquares) and geometry.is_independent
+    )
     if is_plain and len(models.k) > geometry.n_columns / 2:
         units = geometry.scale[-1] / geometry.scale[:-1]
-        return Kept(is_single=is_single, values=pack(geometry.factor), units=units, owner=geometry.owner)
+        return Kept(
+            is_single=is_single, values=pack(geometry.factor), units=units, owner=geometry.owner
+        )
     columns = geometry.starts[:-1][is_single]
     values = np.zeros((len(models.k), len(columns)))
     try:
@@ -156,14 +199,27 @@ def _kept(run: Run, clock: Clock) -> Kept | None:
 def _facts(run: Run, estimates: Estimates, averages: Averages | None) -> Facts:
     fitter, space, ranked, ranking = run.fitter, run.problem.space, run.ranked, run.ranked.ranking
     details = fitter.details(ranked.selected.members[0], estimates)
-    dispersions = dict(zip(fitter.family.dispersions, details.dispersions.tolist(), strict=True)) | fitter.family.constants()
+    dispersions = (
+        dict(zip(fitter.family.dispersions, details.dispersions.tolist(), strict=True))
+        | fitter.family.constants()
+    )
     if run.options.criterion in QUASI:
         dispersions["c_hat"] = fitter.c_hat
     n_contiguous = len(ranked.models.k)
     if ranking.per_size:
-        n_contiguous = int((ranked.models.score <= ranking.cutoffs(len(space.rules.root)).min()).sum())
-    kind = "kept" if run.options.weights_over == "kept" else "exact" if averages and averages.is_exact else "sampled"
-    all_count = all(f.geometry.is_independent and f.penalty[-1] < np.inf for f in run.problem.fitters)
+        n_contiguous = int(
+            (ranked.models.score <= ranking.cutoffs(len(space.rules.root)).min()).sum()
+        )
+    kind = (
+        "kept"
+        if run.options.weights_over == "kept"
+        else "exact"
+        if averages and averages.is_exact
+        else "sampled"
+    )
+    all_count = all(
+        f.geometry.is_independent and f.penalty[-1] < np.inf for f in run.problem.fitters
+    )
     ambiguous = notes.ambiguous_columns(run)
     return Facts(
         criterion=label(run.options.criterion),
@@ -194,17 +250,28 @@ def _count(run: Run, all_are_candidates: bool) -> int | None:
     if all_are_candidates or space.size > _MOST_COUNTED:
         return None
     chunks = list(space.chunks(1e-9, Clock()))
-    return sum(len(fitter.candidates(chunk)[0]) for fitter in run.problem.fitters for chunk in chunks)
+    return sum(
+        len(fitter.candidates(chunk)[0]) for fitter in run.problem.fitters for chunk in chunks
+    )
 
 
 def _deviations(run: Run) -> Floats:
     """The sample standard deviation of each numeric column."""
     geometry, design, weights = run.fitter.geometry, run.data.design, run.data.weights
-    total, n, deviations = weights.values.sum(), weights.repeats.sum(), np.ones(len(design.column_names))
+    total, n, deviations = (
+        weights.values.sum(),
+        weights.repeats.sum(),
+        np.ones(len(design.column_names)),
+    )
     spreads = geometry.scale[:-1] / np.sqrt(total)
     if not run.options.intercept:  # then the columns were not centred
         spans = row_spans(design.rows.n_rows, len(deviations))
-        means = sum(weights.values[span] @ design.rows.read(span)[:, geometry.columns] for span in spans) / total
+        means = (
+            sum(
+                weights.values[span] @ design.rows.read(span)[:, geometry.columns] for span in spans
+            )
+            / total
+        )
         spreads = spreads * np.sqrt(np.maximum(1 - (means / spreads) ** 2, 0.0))
     deviations[geometry.columns] = spreads * np.sqrt(n / max(n - 1, 1))
     return np.where(design.is_numeric, deviations, 1.0)

@@ -44,7 +44,9 @@ def _about_the_search(run: Run) -> Iterator[Warning]:
             "max_features, groups or n_models=1."
         )
     elif lost:
-        yield ConvergenceWarning(f"max_time={options.max_time:g} seconds ran out.{lost} Raise max_time.")
+        yield ConvergenceWarning(
+            f"max_time={options.max_time:g} seconds ran out.{lost} Raise max_time."
+        )
     if not ranked.ranking.all_converged:
         yield ConvergenceWarning(
             "Some fits did not converge, so their scores may be too high and the minimum is not "
@@ -64,18 +66,31 @@ def _obstacles(run: Run) -> str:
         "separating": fitter.diverging_terms(everything) if fitter.knows_largest else ~everything,
         "nearly collinear": _near_copies(fitter) & ~entangled,
     }
-    found = [f"{listing(_names(run, terms & is_open))} ({cause})" for cause, terms in causes.items() if (terms & is_open).any()]
+    found = [
+        f"{listing(_names(run, terms & is_open))} ({cause})"
+        for cause, terms in causes.items()
+        if (terms & is_open).any()
+    ]
     return f" The proof is held up by {'; '.join(found)}." if found else ""
 
 
 def _near_copies(fitter: Fitter) -> Flags:
     geometry = fitter.geometry
-    return np.bincount(geometry.owner[geometry.basis], geometry.inflation > _NEAR_COPY, len(geometry.widths)) > 0
+    return (
+        np.bincount(
+            geometry.owner[geometry.basis], geometry.inflation > _NEAR_COPY, len(geometry.widths)
+        )
+        > 0
+    )
 
 
 def _about_the_model(run: Run) -> Iterator[Warning]:
     selected, n = run.ranked.selected, run.fitter.setting.n
-    status, k, terms = selected.status[0] % BOUNDARY, selected.k[0], _names(run, selected.members[0])
+    status, k, terms = (
+        selected.status[0] % BOUNDARY,
+        selected.k[0],
+        _names(run, selected.members[0]),
+    )
     if run.problem.is_capped:
         yield UserWarning(
             "The model with every term has no residual degree of freedom, so it would fit any y. "

@@ -30,11 +30,13 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
         "_format_version": 2,
         "_predictor": _predictor(state),
         "_coefficients": {
-            kind: table | {"column": np.array([places.get(name, -1) for name in table["name"]], dtype=int)}
+            kind: table
+            | {"column": np.array([places.get(name, -1) for name in table["name"]], dtype=int)}
             for kind, table in state["_coefficients"].items()
         },
         "_kept": None,
-        "_facts": state["_facts"] | {"dispersions": dispersions, "deviations": None, "ambiguous": [], "notes": []},
+        "_facts": state["_facts"]
+        | {"dispersions": dispersions, "deviations": None, "ambiguous": [], "notes": []},
     }
 
 
@@ -46,7 +48,8 @@ def _predictor(state: dict[str, Any]) -> dict[str, Any]:
         coding["formula"] = coding["formula"] | {"names": names, "shares": {}, "booleans": []}
     # Its intercepts are those of the mean already, so an extra of 0 must add nothing to them.
     components = [
-        component | {"extras": np.zeros((len(component["weights"]), 1)), "effects": None, "errors": None}
+        component
+        | {"extras": np.zeros((len(component["weights"]), 1)), "effects": None, "errors": None}
         for component in old["components"]
     ]
     return old | {

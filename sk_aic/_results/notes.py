@@ -30,7 +30,11 @@ def notes(run: Run, details: Details) -> Iterator[str]:
     yield from _about_the_response(run, details)
     if fitter.penalty[min(fitter.geometry.basis.sum(), len(fitter.penalty) - 1)] == np.inf:
         largest = fitter.k[fitter.penalty < np.inf].max()
-        reason = f"{label(run.options.criterion)} is undefined for them" if fitter.residual_df[(fitter.penalty == np.inf).argmax()] > 0 else "they have no residual degree of freedom"
+        reason = (
+            f"{label(run.options.criterion)} is undefined for them"
+            if fitter.residual_df[(fitter.penalty == np.inf).argmax()] > 0
+            else "they have no residual degree of freedom"
+        )
         yield f"Models with k above {largest} are left out: with n = {fitter.setting.n:,.0f}, {reason}."
     if (run.ranked.models.status % BOUNDARY == SEPARATION).any():
         yield "A model with separation is scored at the supremum of its likelihood. Its coefficients, errors and predictions are Firth's bias-reduced ones, in averages too."
@@ -41,7 +45,11 @@ def notes(run: Run, details: Details) -> Iterator[str]:
 def ambiguous_columns(run: Run) -> list[int]:
     """The design columns whose coefficient means different things in different models."""
     geometry, design = run.fitter.geometry, run.data.design
-    columns = {int(c) for circuit in geometry.circuits for c in geometry.columns[[circuit.column, *circuit.others]]}
+    columns = {
+        int(c)
+        for circuit in geometry.circuits
+        for c in geometry.columns[[circuit.column, *circuit.others]]
+    }
     with_gaps = {term for term, _ in design.empty_cells}
     needed = {lower for term, lower in run.data.candidates.terms.needs if term in with_gaps}
     return sorted(columns.union(*(design.term_columns[term] for term in with_gaps | needed)))
@@ -55,14 +63,27 @@ def _about_the_columns(run: Run) -> Iterator[str]:
             f"{names[geometry.columns[column]]!r} is a linear function of {listing([names[c] for c in geometry.columns[others]])}"
             for column, others, _ in geometry.circuits[:_MOST_NAMED]
         ]
-        more = f"; and {len(geometry.circuits) - len(ties)} more" * (len(geometry.circuits) > len(ties))
-        once = "" if run.options.refits else " Subsets that span the same columns are one model, counted once."
+        more = f"; and {len(geometry.circuits) - len(ties)} more" * (
+            len(geometry.circuits) > len(ties)
+        )
+        once = (
+            ""
+            if run.options.refits
+            else " Subsets that span the same columns are one model, counted once."
+        )
         yield f"Some columns are linearly dependent: {'; '.join(ties)}{more}.{once}"
     if design.empty_cells:
         yield f"Empty cells, which no row falls in: {listing([cell for _, cell in design.empty_cells], _MOST_NAMED)}."
     if geometry.n_columns < sum(map(len, design.term_columns)):
         kept, skipped = set(geometry.columns.tolist()), {term for term, _ in design.empty_cells}
-        idle = [names[c] for term, own in enumerate(design.term_columns) for c in own if c not in kept and term not in skipped and not set(terms.inputs[term]) & run.data.unread]
+        idle = [
+            names[c]
+            for term, own in enumerate(design.term_columns)
+            for c in own
+            if c not in kept
+            and term not in skipped
+            and not set(terms.inputs[term]) & run.data.unread
+        ]
         if idle:
             yield f"No coefficient is fitted for {listing(idle, _MOST_NAMED)}: each is constant, or a linear function of the rest of its term."
 

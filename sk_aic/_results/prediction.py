@@ -62,7 +62,10 @@ def means(predictor: Predictor, block: Block) -> Iterator[tuple[Floats, Floats]]
     """A few models at a time: their weights, and models × outputs × rows."""
     for component, models in _batches(predictor, block):
         eta = linear_predictors(component, models, block)
-        yield component["weights"][models], FAMILIES[component["family"]].mean(eta, component["extras"][models])
+        yield (
+            component["weights"][models],
+            FAMILIES[component["family"]].mean(eta, component["extras"][models]),
+        )
 
 
 def mean_response(predictor: Predictor, block: Block) -> Floats:
@@ -77,7 +80,9 @@ def log_probabilities(predictor: Predictor, block: Block) -> Floats:
     for component, models in _batches(predictor, block):
         family = FAMILIES[component["family"]]
         assert isinstance(family, Classifier)
-        own = family.log_mean(linear_predictors(component, models, block), component["extras"][models])
+        own = family.log_mean(
+            linear_predictors(component, models, block), component["extras"][models]
+        )
         parts.append(logsumexp(own + np.log(component["weights"][models])[:, None, None], axis=0))
     return in_class_order(predictor, logsumexp(parts, axis=0))
 
@@ -99,7 +104,9 @@ def _design_rows(predictor: Predictor, table: Table, unseen: Unseen) -> Rows:
         return coded_rows(table, predictor["coding"], predictor["inputs"], unseen)
     from sk_aic._design.formula_columns import formula_rows
 
-    names, rows = formula_rows(table, predictor["coding"], predictor["terms"], predictor["has_intercept"], unseen)
+    names, rows = formula_rows(
+        table, predictor["coding"], predictor["terms"], predictor["has_intercept"], unseen
+    )
     if len(names) == len(predictor["column_names"]):
         return rows
     # Format 1 has no column for some levels.
@@ -108,13 +115,20 @@ def _design_rows(predictor: Predictor, table: Table, unseen: Unseen) -> Rows:
 
 
 def _report_unseen(predictor: Predictor, unseen: Unseen, handle_unknown: str) -> None:
-    found = "; ".join(f"{name!r} has the level{'s' * (len(levels) > 1)} {listing(levels, 5)}" for name, levels in unseen.items())
+    found = "; ".join(
+        f"{name!r} has the level{'s' * (len(levels) > 1)} {listing(levels, 5)}"
+        for name, levels in unseen.items()
+    )
     if handle_unknown == "error" or predictor["components"][0]["errors"] is None:
         raise ValueError(
             f"X holds levels that were not seen in fit: {found}. To give them the mean effect of "
             'their term, fit with handle_unknown="mean".'
         )
-    warn(UserWarning(f"X holds levels that were not seen in fit: {found}. Each gets the mean effect of its term."))
+    warn(
+        UserWarning(
+            f"X holds levels that were not seen in fit: {found}. Each gets the mean effect of its term."
+        )
+    )
 
 
 def _group_levels(predictor: Predictor, table: Table) -> Ints:

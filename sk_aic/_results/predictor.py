@@ -34,22 +34,38 @@ class Places(NamedTuple):
     def arrange(self, values: Floats, power: int = 1) -> Floats:
         """Along the last axis, from an intercept and the shown columns."""
         arranged = np.zeros((*values.shape[:-1], self.size))
-        arranged[..., 0], arranged[..., self.places] = values[..., 0], values[..., 1:] / self.scale**power
+        arranged[..., 0], arranged[..., self.places] = (
+            values[..., 0],
+            values[..., 1:] / self.scale**power,
+        )
         return arranged
 
 
-def make_predictor(run: Run, terms: Flags, voters: list[tuple[Fitter, Voters | Weighed]], log_total: float, df: float) -> Predictor:
+def make_predictor(
+    run: Run,
+    terms: Flags,
+    voters: list[tuple[Fitter, Voters | Weighed]],
+    log_total: float,
+    df: float,
+) -> Predictor:
     """`terms` are those that some voter holds."""
     data, geometry, used = run.data, run.fitter.geometry, terms.nonzero()[0].tolist()
     columns = sorted([column for term in used for column in data.design.term_columns[term]])
     shown = terms[geometry.owner]
-    places = Places(shown, 1 + np.array(columns, dtype=int).searchsorted(geometry.columns[shown]), geometry.scale[:-1][shown], 1 + len(columns))
+    places = Places(
+        shown,
+        1 + np.array(columns, dtype=int).searchsorted(geometry.columns[shown]),
+        geometry.scale[:-1][shown],
+        1 + len(columns),
+    )
     centres = np.zeros(len(columns))
     if not run.fitter.family.is_censored:  # a risk score is relative to columns of 0
         centres[places.places - 1] = geometry.centre[:-1][shown]
     seconds = min(_MOST_ERROR_SECONDS, run.options.max_time / 30) / len(voters)
     components = [
-        _component(fitter, own, places, log_total, seconds) if isinstance(own, Voters) else _linear_component(fitter, own, places, log_total)
+        _component(fitter, own, places, log_total, seconds)
+        if isinstance(own, Voters)
+        else _linear_component(fitter, own, places, log_total)
         for fitter, own in voters
     ]
     classes = data.response.classes
@@ -71,7 +87,9 @@ def make_predictor(run: Run, terms: Flags, voters: list[tuple[Fitter, Voters | W
     )
 
 
-def _component(fitter: Fitter, voters: Voters, places: Places, log_total: float, seconds: float) -> Component:
+def _component(
+    fitter: Fitter, voters: Voters, places: Places, log_total: float, seconds: float
+) -> Component:
     weights, n_levels = np.exp(voters.log_weights - log_total), fitter.n_levels
     if len(weights) > 1:
         rows, weights = _thin(weights, _MOST_EFFECT_CELLS // max(n_levels, 1))
@@ -97,14 +115,21 @@ def public_parameters(fitter: Fitter, estimates: Estimates) -> tuple[Floats, Flo
     return coef, estimates.extras - estimates.coef[:, :, 0]
 
 
-def _errors(fitter: Fitter, voters: Voters, weights: Floats, places: Places, seconds: float) -> Errors:
+def _errors(
+    fitter: Fitter, voters: Voters, weights: Floats, places: Places, seconds: float
+) -> Errors:
     rows, q = np.zeros(1, dtype=np.int64), fitter.n_predictors
     if len(weights) > 1:
         rank = (voters.members @ fitter.geometry.widths).max() + 1
         cells = q * places.size * (q * rank + 2 * fitter.n_levels)
-        rows, weights = _thin(weights, int(min(_MOST_ERROR_CELLS / cells, seconds / fitter.seconds_at(rank))))
+        rows, weights = _thin(
+            weights, int(min(_MOST_ERROR_CELLS / cells, seconds / fitter.seconds_at(rank)))
+        )
         voters = voters.take(rows)
-    roots, size = fitter.roots(voters.members, places.shown).swapaxes(1, 2), q * (1 + len(places.scale))
+    roots, size = (
+        fitter.roots(voters.members, places.shown).swapaxes(1, 2),
+        q * (1 + len(places.scale)),
+    )
     own = places.arrange(roots[:, :, :size].reshape(*roots.shape[:2], q, size // q))
     roots = np.concatenate([own.reshape(*roots.shape[:2], -1), roots[:, :, size:]], axis=2)
     effects = fitter.effects(voters.members, places.shown) if fitter.n_levels else None
@@ -112,12 +137,18 @@ def _errors(fitter: Fitter, voters: Voters, weights: Floats, places: Places, sec
         rows=rows,
         weights=weights,
         roots=pack(roots.swapaxes(1, 2)),
-        noise=fitter.noise(voters.members, voters.estimates.extras) if isinstance(fitter, NormalFitter) else None,
-        effects=effects._replace(leanings=places.arrange(effects.leanings, -1))[1:] if effects else None,
+        noise=fitter.noise(voters.members, voters.estimates.extras)
+        if isinstance(fitter, NormalFitter)
+        else None,
+        effects=effects._replace(leanings=places.arrange(effects.leanings, -1))[1:]
+        if effects
+        else None,
     )
 
 
-def _linear_component(fitter: Fitter, weighed: Weighed, places: Places, log_total: float) -> Component:
+def _linear_component(
+    fitter: Fitter, weighed: Weighed, places: Places, log_total: float
+) -> Component:
     """One model, whose covariance includes the spread between those that it stands for."""
     assert isinstance(weighed.voters, LinearAverage) and isinstance(fitter, NormalFitter)
     (covariance, noise), shown = weighed.voters, places.shown
@@ -125,10 +156,26 @@ def _linear_component(fitter: Fitter, weighed: Weighed, places: Places, log_tota
     root = np.pad(vectors * np.sqrt(values.clip(0)), (1, 0))
     root[0, 0] = np.sqrt(fitter.setting.intercept * noise / fitter.total_weight)
     roots = np.pad(places.arrange(root.T).T, [(0, 1), (0, 0)])[None]
-    weights, coef = np.exp([weighed.sums.log_weight - log_total]), full_average(weighed.sums, fitter.geometry)[0]
-    errors = Errors(rows=np.zeros(1, dtype=np.int64), weights=weights, roots=pack(roots), noise=np.array([noise]), effects=None)
+    weights, coef = (
+        np.exp([weighed.sums.log_weight - log_total]),
+        full_average(weighed.sums, fitter.geometry)[0],
+    )
+    errors = Errors(
+        rows=np.zeros(1, dtype=np.int64),
+        weights=weights,
+        roots=pack(roots),
+        noise=np.array([noise]),
+        effects=None,
+    )
     coef = places.arrange(places.pick(coef[None]))
-    return Component(family=fitter.family.name, weights=weights, coef=coef, extras=np.array([[noise]]), effects=None, errors=errors)
+    return Component(
+        family=fitter.family.name,
+        weights=weights,
+        coef=coef,
+        extras=np.array([[noise]]),
+        effects=None,
+        errors=errors,
+    )
 
 
 def _thin(weights: Floats, most: int) -> tuple[Ints, Floats]:
@@ -139,7 +186,9 @@ def _thin(weights: Floats, most: int) -> tuple[Ints, Floats]:
         return order, weights[order]
     head, tail = order[:half], order[half:]
     running = weights[tail].cumsum()
-    picks, counts = np.unique(running.searchsorted((np.arange(half) + 0.5) / half * running[-1]), return_counts=True)
+    picks, counts = np.unique(
+        running.searchsorted((np.arange(half) + 0.5) / half * running[-1]), return_counts=True
+    )
     return np.append(head, tail[picks]), np.append(weights[head], counts * running[-1] / half)
 
 
@@ -148,5 +197,9 @@ def _baseline(run: Run, columns: list[int], component: Component) -> Columns | N
     if not isinstance(family, CensoredFamily):
         return None
     slopes, rows = component["weights"] @ component["coef"][:, 0, 1:], data.design.rows
-    eta = np.concatenate([rows.read(span)[:, columns] @ slopes for span in row_spans(rows.n_rows, len(rows.epsilon))])
-    return family.baseline(data.response, data.weights, eta if data.offset is None else eta + data.offset)
+    eta = np.concatenate(
+        [rows.read(span)[:, columns] @ slopes for span in row_spans(rows.n_rows, len(rows.epsilon))]
+    )
+    return family.baseline(
+        data.response, data.weights, eta if data.offset is None else eta + data.offset
+    )

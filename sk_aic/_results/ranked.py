@@ -22,7 +22,9 @@ _EVIDENCE = np.array(
 _EVIDENCE_EDGES = np.array([2.0, np.nextafter(4.0, 0), 7.0, 10.0])
 
 
-def results_table(models: Models, fitters: list[Fitter], term_names: list[str], log_total: float) -> Columns:
+def results_table(
+    models: Models, fitters: list[Fitter], term_names: list[str], log_total: float
+) -> Columns:
     """`log_total` is NaN if the weights were not computed."""
     subsets = (tuple(compress(term_names, row.tobytes())) for row in models.members)
     is_exact = models.status % BOUNDARY == EXACT_FIT

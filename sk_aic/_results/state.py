@@ -138,7 +138,9 @@ def pack(array: Floats) -> Packed:
 def unpack(packed: Packed) -> Floats:
     shape, is_set, values = packed
     array = np.zeros(shape)
-    array[np.unpackbits(np.frombuffer(is_set, np.uint8), count=array.size).view(bool).reshape(shape)] = values
+    array[
+        np.unpackbits(np.frombuffer(is_set, np.uint8), count=array.size).view(bool).reshape(shape)
+    ] = values
     return array
 
 

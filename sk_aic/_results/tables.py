@@ -23,14 +23,27 @@ def require_weights(fitted: Fitted, wanted: str) -> None:
         )
 
 
-def coefficient_table(fitted: Fitted, kind: str, level: float = 0.95, exponentiate: bool = False, standardize: bool = False) -> Columns:
+def coefficient_table(
+    fitted: Fitted,
+    kind: str,
+    level: float = 0.95,
+    exponentiate: bool = False,
+    standardize: bool = False,
+) -> Columns:
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
     if kind != "best":
         require_weights(fitted, f"coefficients({kind!r})")
     stored, facts = fitted["_coefficients"][kind], fitted["_facts"]
-    units, (q, count), df = _deviations(fitted)[stored["column"]] if standardize else 1.0, stored["estimate"].shape, stored["df"]
-    estimate, std_error = (stored["estimate"] * units).ravel(), (stored["std_error"] * units).ravel()
+    units, (q, count), df = (
+        _deviations(fitted)[stored["column"]] if standardize else 1.0,
+        stored["estimate"].shape,
+        stored["df"],
+    )
+    estimate, std_error = (
+        (stored["estimate"] * units).ravel(),
+        (stored["std_error"] * units).ravel(),
+    )
     with np.errstate(all="ignore"):
         statistic, half = estimate / std_error, quantile(level, df) * std_error
         shown = _exponential(fitted) if exponentiate else np.asarray
@@ -41,7 +54,8 @@ def coefficient_table(fitted: Fitted, kind: str, level: float = 0.95, exponentia
             "lower": shown(estimate - half),
             "upper": shown(estimate + half),
             "statistic": statistic,
-            "p_value": 2 * (ndtr(-np.abs(statistic)) if df == np.inf else stdtr(df, -np.abs(statistic))),
+            "p_value": 2
+            * (ndtr(-np.abs(statistic)) if df == np.inf else stdtr(df, -np.abs(statistic))),
         }
     if q > 1:
         table["class"] = np.repeat(fitted["classes_"][1:], count)
@@ -83,25 +97,41 @@ def model_table(fitted: Fitted) -> dict[str, Any]:
     if kept is None and facts["deviations"] is None:
         raise needs_refit("model_table")
     if kept is None:
-        raise ValueError("max_time ran out before the kept models' coefficients were estimated. Raise it.")
-    statistics: dict[str, Any] = {"family": results["family"].tolist()} if len(facts["families"]) > 1 else {}
+        raise ValueError(
+            "max_time ran out before the kept models' coefficients were estimated. Raise it."
+        )
+    statistics: dict[str, Any] = (
+        {"family": results["family"].tolist()} if len(facts["families"]) > 1 else {}
+    )
     for name in ("k", "log_likelihood", "criterion", "delta", "weight"):
         statistics[facts["criterion"] if name == "criterion" else name] = results[name].copy()
     members, table = members_of(fitted), dict[str, Any]()
     slopes, taken = iter(_slopes(kept, members).T), {*statistics, *fitted["term_names_"]}
-    for name, holds, is_single in zip(fitted["term_names_"], members.T, kept["is_single"], strict=True):
+    for name, holds, is_single in zip(
+        fitted["term_names_"], members.T, kept["is_single"], strict=True
+    ):
         heading = name
         while heading in (statistics if heading == name else taken):
             heading += " (term)"
-        table[heading] = np.where(holds, next(slopes), np.nan) if is_single else ["+" if held else None for held in holds]
+        table[heading] = (
+            np.where(holds, next(slopes), np.nan)
+            if is_single
+            else ["+" if held else None for held in holds]
+        )
     return table | statistics
 
 
 def members_of(fitted: Fitted, most: int | None = None) -> Flags:
     """The first rows of `results_` × terms."""
-    subsets, places = fitted["results_"]["terms"][:most], {name: t for t, name in enumerate(fitted["term_names_"])}
+    subsets, places = (
+        fitted["results_"]["terms"][:most],
+        {name: t for t, name in enumerate(fitted["term_names_"])},
+    )
     members = np.zeros((len(subsets), len(places)), dtype=bool)
-    members[np.repeat(np.arange(len(subsets)), [*map(len, subsets)]), [places[name] for terms in subsets for name in terms]] = True
+    members[
+        np.repeat(np.arange(len(subsets)), [*map(len, subsets)]),
+        [places[name] for terms in subsets for name in terms],
+    ] = True
     return members
 
 
@@ -136,7 +166,9 @@ def _deviations(fitted: Fitted) -> Floats:
 
 def _exponential(fitted: Fitted) -> Any:
     if not FAMILIES[fitted["family_"]].ratio:
-        raise ValueError(f"exponentiate gives ratios, and the coefficients of family={fitted['family_']!r} are differences.")
+        raise ValueError(
+            f"exponentiate gives ratios, and the coefficients of family={fitted['family_']!r} are differences."
+        )
     return np.exp
 
 

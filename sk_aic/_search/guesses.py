@@ -17,21 +17,31 @@ from sk_aic._subsets.space import Space
 from sk_aic._types import Flags
 
 _MOST_EXPANSIONS = 6
+_FEW_TERMS = 100  # for which steps from the largest model cost less than the shortest search
 _MINIMA_FITTED = 4  # of those that roaming meets, where the stand-in is not exact
 _STEPS_FITTED = 3  # of those that the stand-in likes best, before all of them are
 
 
 class Guesser(Stepper):
+    seconds_spent = 0.0  # on seeding, which is about the least that any guess takes
     _problem: tuple[bytes, TableauProblem] | None = None
 
     def seed(self) -> None:
         """A stand-in improves as it moves to the last result."""
-        fitter, nothing = self.fitter, self.rules.root == KEPT
+        fitter, nothing, left = self.fitter, self.rules.root == KEPT, Clock(0.0)
         descent = self._descent(self.rules.root != DROPPED if fitter.knows_largest else nothing)
         minimum = descent.run(nothing)
+        if (
+            fitter.is_own_stand_in
+            and len(nothing) <= _FEW_TERMS
+            and (largest := descent.largest()) is not None
+        ):
+            minimum = min(minimum, descent.run(largest), key=lambda own: own.score)
         for expansion in range(0 if fitter.is_own_stand_in else _MOST_EXPANSIONS):
             largest = None if expansion else descent.largest()
-            guesses = [minimum.members] + ([] if largest is None else [descent.run(largest).members])
+            guesses = [minimum.members] + (
+                [] if largest is None else [descent.run(largest).members]
+            )
             before = self.leading_score
             self.try_out(np.array(guesses))
             if self.leading_score == before:
@@ -43,11 +53,19 @@ class Guesser(Stepper):
         else:
             count = self.ranking.n_models - 1
             self.try_out(with_neighbours(minimum, count + count // 2 * fitter.is_own_stand_in))
+        self.seconds_spent = min(-left.left, 1.0)
 
     def roaming(self, seed: int, seconds: float) -> Callable[[], list[Models]]:
         """A task for any worker."""
         known = (self.fitter, self.space, self._problem_at(self.leader), self.leader)
-        return partial(_roam, *known, self.ranking.n_models, seed, min(seconds, self.clock.left), self.clock.left)
+        return partial(
+            _roam,
+            *known,
+            self.ranking.n_models,
+            seed,
+            min(seconds, self.clock.left),
+            self.clock.left,
+        )
 
     def neighbours(self, members: Flags) -> list[Flags]:
         order = np.argsort(self._descent(members).at(members).flips)
@@ -71,10 +89,21 @@ def stand_in_near(fitter: Fitter, rules: Rules, near: Flags, clock: Clock) -> Ta
     return problem
 
 
-def _roam(fitter: Fitter, space: Space, problem: TableauProblem, near: Flags, n_models: int, seed: int, seconds: float, deadline: float) -> list[Models]:
+def _roam(
+    fitter: Fitter,
+    space: Space,
+    problem: TableauProblem,
+    near: Flags,
+    n_models: int,
+    seed: int,
+    seconds: float,
+    deadline: float,
+) -> list[Models]:
     clock = Clock(deadline)
     minima = roam(Descent(problem, space.rules, Clock(seconds)), near, seed, _MINIMA_FITTED)
     guesses = np.array([minimum.members for minimum in minima])
+    if fitter.is_own_stand_in and (minima[0].members == near).all():
+        return []
     if fitter.is_own_stand_in:
         guesses = with_neighbours(minima[0], 3 * n_models // 2 - 1)
     try:

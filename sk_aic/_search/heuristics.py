@@ -29,20 +29,32 @@ class Descent:
     """Stepwise search with swaps on a stand-in. It stops short when the clock runs out."""
 
     def __init__(self, problem: TableauProblem, rules: Rules, clock: Clock) -> None:
-        self.tableau, self.rules, self.clock = allocate_tableau(writable(problem)), writable(rules), clock
+        self.tableau, self.rules, self.clock = (
+            allocate_tableau(writable(problem)),
+            writable(rules),
+            clock,
+        )
         self.moves = max(1, _CELLS_PER_CALL // max(self.tableau.loadings.size, 1))
         with clock.paused():
-            make_ready(improve, lambda: (self.tableau, self.rules, _CARRY_ON, Limits(0, 0, 0, True), np.empty(0)))
+            make_ready(
+                improve,
+                lambda: (self.tableau, self.rules, _CARRY_ON, Limits(0, 0, 0, True), np.empty(0)),
+            )
 
     def run(self, start: Flags | None, size: int | None = None) -> Minimum:
         """From `start`, or on from the last minimum, to one of any allowed size or of `size`."""
-        flips, state = np.empty(len(self.rules.root)), _CARRY_ON if start is None else states_of(start)
+        flips, state = (
+            np.empty(len(self.rules.root)),
+            _CARRY_ON if start is None else states_of(start),
+        )
         sizes = (self.rules.min_size, self.rules.max_size) if size is None else (size, size)
         moves = min(self.moves, 4 * len(flips))  # rounding could make it cycle
         # Adding comes first, so that the result is at least as good as forward selection's.
         for only_add in (True, False):
             for _ in range(4 * len(flips) // moves):
-                score, is_done = improve(self.tableau, self.rules, state, Limits(*sizes, moves, only_add), flips)
+                score, is_done = improve(
+                    self.tableau, self.rules, state, Limits(*sizes, moves, only_add), flips
+                )
                 state = _CARRY_ON
                 if is_done or self.clock.expired:
                     break
@@ -50,8 +62,13 @@ class Descent:
 
     def at(self, members: Flags) -> Minimum:
         """Without moving."""
-        flips, limits = np.empty(len(members)), Limits(self.rules.min_size, self.rules.max_size, 0, False)
-        return Minimum(improve(self.tableau, self.rules, states_of(members), limits, flips)[0], members, flips)
+        flips, limits = (
+            np.empty(len(members)),
+            Limits(self.rules.min_size, self.rules.max_size, 0, False),
+        )
+        return Minimum(
+            improve(self.tableau, self.rules, states_of(members), limits, flips)[0], members, flips
+        )
 
     def costs(self, members: Flags) -> Floats:
         """Of flipping each term, whatever the limits on size."""
@@ -68,7 +85,9 @@ class Descent:
     def largest(self) -> Flags | None:
         """The start of backward elimination, which finds what forward steps miss."""
         members = self.rules.root != DROPPED
-        return members if members.sum() <= min(self.rules.max_size, _LARGEST_BACKWARD_START) else None
+        return (
+            members if members.sum() <= min(self.rules.max_size, _LARGEST_BACKWARD_START) else None
+        )
 
 
 def roam(descent: Descent, near: Flags, seed: int, count: int) -> list[Minimum]:

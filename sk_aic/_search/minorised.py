@@ -1,5 +1,63 @@
-from sk_aic._search.monotone import MonotoneTree
+"""A likelihood, searched as a least-squares problem that lies below it for every wanted model."""
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from sk_aic._control import Clock
+from sk_aic._families.likelihood import MinorisedLikelihood
+from sk_aic._fitters.base import Scale
+from sk_aic._fitters.maximum_likelihood import MaximumLikelihood
+from sk_aic._linalg.tolerances import SCORE_MARGIN
+from sk_aic._search.least_squares.tree import FactorTree
+from sk_aic._subsets.rules import KEPT, OPEN, Rules
+from sk_aic._subsets.space import Space
+
+_MOST_WEAKNESS = 2.5  # a weaker quadratic lets through more models than bounds from fits do
 
 
-class MinorisedTree(MonotoneTree):
-    pass
+def minorised_tree(
+    fitter: MaximumLikelihood, space: Space, cutoff: float, clock: Clock
+) -> FactorTree | None:
+    """For the models that score up to `cutoff`. None if no useful quadratic is found."""
+    likelihood, geometry, full = fitter.likelihood, fitter.geometry, fitter.full
+    assert isinstance(likelihood, MinorisedLikelihood)
+    if full is None or cutoff == np.inf or not geometry.is_independent:
+        return None
+    rules = _keep_needed(fitter, space.rules, cutoff, clock)
+    is_kept = (rules.root == KEPT)[geometry.owner]
+    # A model that the quadratic puts further off than this is above the cutoff all the same.
+    room = cutoff - fitter.penalty[is_kept.sum() :].min() - full.loss[0] + 1
+    order, eta = np.argsort(~is_kept, kind="stable"), fitter.whole_task.predict(full.coef)[0]
+    minorant = likelihood.minorant(
+        fitter.design.columns[1:][order], eta, is_kept.sum(), np.sqrt(max(room, 1.0))
+    )
+    if minorant is None or minorant.weakness > _MOST_WEAKNESS:
+        return None
+    back = np.argsort(order)
+    root = cholesky(minorant.hessian[np.ix_(back, back)])
+    step = solve_triangular(root, minorant.gradient[back], trans="T")
+    if step @ step > 0.5:  # the margin in `room`
+        return None
+    factor = np.pad(root, (0, 1))
+    factor[:, -1] = np.append(root @ full.coef[0, 0, 1:] + step, 1.0)
+    unit, least = factor[:, -1] @ factor[:, -1], minorant.loss - step @ step - 1 - SCORE_MARGIN
+    tree = FactorTree(
+        fitter,
+        space,
+        (factor / np.linalg.norm(factor, axis=0))[None],
+        Scale(unit, False, 0.0, fitter.penalty + least),
+    )
+    tree.rules = rules
+    return tree
+
+
+def _keep_needed(fitter: MaximumLikelihood, rules: Rules, cutoff: float, clock: Clock) -> Rules:
+    """Keep each term without which even the best fit would be above the cutoff."""
+    free, root = np.flatnonzero(rules.root == OPEN), rules.root.copy()
+    losses = fitter.least_losses(np.arange(len(root)) != free[:, None], clock)
+    while True:
+        rank = fitter.geometry.widths @ (root == KEPT)
+        is_needed = (losses + fitter.penalty[rank:].min() > cutoff) & (root[free] == OPEN)
+        if not is_needed.any():
+            return rules._replace(root=root)
+        root[free[is_needed]] = KEPT

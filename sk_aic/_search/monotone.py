@@ -41,7 +41,9 @@ class MonotoneTree(Tree):
     def examine(self, walk: Walk, level: int, clock: Clock) -> int:
         node, state = walk.nodes[level], walk.states[level]
         terms = np.flatnonzero(state == OPEN)
-        extra_sizes, ranks = self._least_ranks(state == KEPT, terms, node["min_size"], node["max_size"])
+        extra_sizes, ranks = self._least_ranks(
+            state == KEPT, terms, node["min_size"], node["max_size"]
+        )
         limits = walk.wanted.limits[node["bucket"], FROM_RANK, ranks]
         if limits.max(initial=-np.inf) == -np.inf:
             return PRUNED
@@ -64,22 +66,22 @@ class MonotoneTree(Tree):
         state[terms[is_needed]] = KEPT
         if is_needed.any():
             return AGAIN
-        return self.branch(walk, level, int(terms[singles.argmax()]), clock)
-
-    def branch(self, walk: Walk, level: int, term: int, clock: Clock) -> int:
-        """The last word on a node that fits alone could not settle."""
-        return term
+        return int(terms[singles.argmax()])
 
     def _least_misfits(self, members: Flags, clock: Clock) -> Floats:
         return self.fitter.misfit(self.fitter.least_losses(members, clock))
 
-    def _least_ranks(self, kept: Flags, terms: Ints, min_size: int, max_size: int) -> tuple[Ints, Ints]:
+    def _least_ranks(
+        self, kept: Flags, terms: Ints, min_size: int, max_size: int
+    ) -> tuple[Ints, Ints]:
         """How many more terms a model may keep, and the least rank that it then has."""
         geometry, n_kept = self.fitter.geometry, np.count_nonzero(kept)
         active, is_sound = geometry.active_columns(kept[None])
         widths = np.sort(np.where(geometry.entangled, 1, geometry.widths)[terms])
         ranks = np.minimum(active.sum() + np.append(0, widths.cumsum()), geometry.n_columns)
-        sizes = np.arange(max(min_size - n_kept, 0), (min(max_size - n_kept, len(terms)) + 1) * is_sound[0])
+        sizes = np.arange(
+            max(min_size - n_kept, 0), (min(max_size - n_kept, len(terms)) + 1) * is_sound[0]
+        )
         return sizes, ranks[sizes]
 
 

@@ -23,6 +23,7 @@ LARGEST_FRONTIER = 20_000  # past this, small nodes go first, which stops the gr
 
 THREAD_START_SECONDS, PROCESS_START_SECONDS = 0.05, 3.0  # shorter searches stay inline
 _HOPELESS_GAP = 60.0  # with a wider gap a proof is unlikely, and a better model matters more
+_HELPFUL = 0.5  # a guess that gains less shows no promise
 _PATIENT_ROUNDS = 8  # about the first second
 _STEPWISE_AT, _CLOSING_AT = 0.3, 0.85  # shares of the time limit
 
@@ -77,7 +78,10 @@ class Search:
         prove what can be proved: that no model is below a score, for ever higher scores."""
         step = min(self.gap, 10 * _HOPELESS_GAP) / 8
         while self.gap > self.tol and not self.control.expired:
-            ceiling, left = min(self.ranking.best - self.gap + step, self.ranking.best), self.control.left
+            ceiling, left = (
+                min(self.ranking.best - self.gap + step, self.ranking.best),
+                self.control.left,
+            )
             nodes, self.worker = self.nodes.take(self.nodes.records["bound"] <= ceiling), None
             while len(nodes.states):
                 self.control.check()
@@ -91,8 +95,12 @@ class Search:
     def _round(self, nodes: Nodes, ceiling: float, until_left: float) -> Nodes:
         elapsed, n_workers = time.monotonic() - self.start, self.control.n_workers
         wait = THREAD_START_SECONDS if self.in_threads else PROCESS_START_SECONDS
-        is_inline = n_workers == 1 or elapsed < wait * (2 / n_workers) ** 0.5  # more repay a start sooner
-        seconds = min(max(elapsed, 0.02), 0.2) if is_inline else round_seconds(elapsed, self.in_threads)
+        is_inline = (
+            n_workers == 1 or elapsed < wait * (2 / n_workers) ** 0.5
+        )  # more repay a start sooner
+        seconds = (
+            min(max(elapsed, 0.02), 0.2) if is_inline else round_seconds(elapsed, self.in_threads)
+        )
         if until_left < np.inf:
             seconds = min(seconds, self.control.left - until_left)
         roaming = self._roaming(seconds) if ceiling == np.inf else None
@@ -107,15 +115,29 @@ class Search:
         self.n_rounds += 1
         return nodes
 
-    def _parallel_round(self, nodes: Nodes, ceiling: float, seconds: float, roaming: Callable[[], list[Models]] | None) -> Nodes:
+    def _parallel_round(
+        self,
+        nodes: Nodes,
+        ceiling: float,
+        seconds: float,
+        roaming: Callable[[], list[Models]] | None,
+    ) -> Nodes:
         control, self.worker = self.control, None
-        self.run_tasks = self.run_tasks or self.exits.enter_context(control.workers(self.goal.tree.releases_gil))
+        self.run_tasks = self.run_tasks or self.exits.enter_context(
+            control.workers(self.goal.tree.releases_gil)
+        )
         bundles, waiting = deal(nodes, control.n_workers)
         # Each worker gets one full turn, even if it starts late. Spare tasks end with the round.
         n_full = max(control.n_workers - self._is_eager(), 1)
-        turns = [Turn(seconds, time.time() + (control.left if task < n_full else seconds), control.left) for task in range(len(bundles))]
+        turns = [
+            Turn(seconds, time.time() + (control.left if task < n_full else seconds), control.left)
+            for task in range(len(bundles))
+        ]
         shared = self.ranking.for_worker(nodes.states.shape[1])
-        tasks = [partial(explore, self.goal, nodes.take(rows), shared, ceiling, turn) for rows, turn in zip(bundles, turns, strict=True)]
+        tasks = [
+            partial(explore, self.goal, nodes.take(rows), shared, ceiling, turn)
+            for rows, turn in zip(bundles, turns, strict=True)
+        ]
         results = self.run_tasks([roaming, *tasks] if roaming else tasks)
         self._take_guesses(results.pop(0) if roaming else [])
         outcomes: list[Outcome] = results
@@ -128,16 +150,29 @@ class Search:
     def _roaming(self, seconds: float) -> Callable[[], list[Models]] | None:
         """Real fits make a short turn dear, so without promise those come ever more rarely."""
         is_eager, count = self._is_eager(), self.n_rounds
-        is_due = is_eager or self.guesser.fitter.is_own_stand_in or (count >= 4 and count & (count - 1) == 0)
-        if count == 0 or not is_due:
+        is_due = (
+            is_eager
+            or self.guesser.fitter.is_own_stand_in
+            or (count >= 4 and count & (count - 1) == 0)
+        )
+        if (
+            count == 0
+            or not is_due
+            or time.monotonic() - self.start < 4 * self.guesser.seconds_spent
+        ):
             return None
         share = 0.7 if self.guesser.fitter.is_own_stand_in else 0.2
         return self.guesser.roaming(count - 1, (share if is_eager else 0.02) * seconds)
 
     def _take_guesses(self, found: list[Models]) -> None:
         for models in found:
+            before = self.guesser.leading_score
             self.ranking.add(models)
-            if self.guesser.note(models) and self.n_rounds > 1:
+            if (
+                self.guesser.note(models)
+                and self.n_rounds > 1
+                and self.guesser.leading_score < before - _HELPFUL
+            ):
                 self.last_helpful_round = self.n_rounds
 
     def _is_eager(self) -> bool:
@@ -149,13 +184,15 @@ class Search:
             return True
         is_stale = self.n_rounds > 3 * self.last_helpful_round + _PATIENT_ROUNDS
         is_due = not is_stale or self.n_rounds % _PATIENT_ROUNDS == 0
-        return is_due and self.n_rounds >= 4 and self.gap > _HOPELESS_GAP
+        return is_due and self.n_rounds >= 5 and self.gap > _HOPELESS_GAP
 
     def _report(self) -> None:
         """Progress is the share of the widest gap that has closed."""
         gap, name = self.gap, self.guesser.fitter.family.name
         self.widest_gap = max(self.widest_gap, gap if gap < np.inf else 0.0)
-        self.control.report(name, max(1 - gap / self.widest_gap, 0.0), best=self.ranking.best, gap=gap)
+        self.control.report(
+            name, max(1 - gap / self.widest_gap, 0.0), best=self.ranking.best, gap=gap
+        )
 
 
 def round_seconds(elapsed: float, in_threads: bool) -> float:

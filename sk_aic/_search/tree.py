@@ -102,7 +102,9 @@ class Goal:
         records["view"], band = np.divmod(records["bucket"], n_bands)
         records["min_size"], records["max_size"] = np.array(self.bands)[band].T
         records["bound"] = np.maximum(tree.view_bounds[records["view"]], bound)
-        states, coefs = (np.tile(row, (len(records), 1)) for row in (tree.rules.root, tree.root_coefs))
+        states, coefs = (
+            np.tile(row, (len(records), 1)) for row in (tree.rules.root, tree.root_coefs)
+        )
         return Nodes(states, records, coefs)
 
     def wanted(self, ranking: Ranking, ceiling: float = np.inf) -> Wanted:
@@ -117,7 +119,16 @@ class Goal:
         limits[:, 1] = np.maximum.accumulate(limits[:, 0, ::-1], axis=1)[:, ::-1]
         top_ranks = (limits[:, 1] > -np.inf).sum(axis=1) - 1
         cutoffs = by_rank.max(axis=1)
-        return Wanted(float(slope), is_log, float(floor), writable(self.offsets), limits, cutoffs, top_ranks, self.enough)
+        return Wanted(
+            float(slope),
+            is_log,
+            float(floor),
+            writable(self.offsets),
+            limits,
+            cutoffs,
+            top_ranks,
+            self.enough,
+        )
 
     def _cutoffs(self, ranking: Ranking) -> Floats:
         """Bands × ranks, or × 1 where the rank does not matter."""

@@ -53,7 +53,9 @@ class Worker:
                     found.append(self._fit_found())
                     ranking.add(found[-1])
                     walk = walk._replace(wanted=self.goal.wanted(ranking, self.ceiling))
-                if turn.expired or self.clock.expired:  # only now, so that every turn gets somewhere
+                if (
+                    turn.expired or self.clock.expired
+                ):  # only now, so that every turn gets somewhere
                     break
         except OutOfTime:
             if tally["n_found"] > 0:
@@ -62,7 +64,9 @@ class Worker:
 
     def _fit_found(self) -> Models:
         walk, count = self.walk, self.walk.tally[0]["n_found"]
-        found = Found(*(rows[:count].copy() for rows in (walk.members, walk.losses, walk.found_coefs)))
+        found = Found(
+            *(rows[:count].copy() for rows in (walk.members, walk.losses, walk.found_coefs))
+        )
         models = self.tree.models(found, self.clock)
         walk.tally[0]["n_found"] = 0
         return models
@@ -72,7 +76,9 @@ class Worker:
         walk, count = self.walk, self.walk.tally[0]["n_found"]
         records = walk.nodes[:1].repeat(count)
         records["bound"], walk.tally[0]["n_found"] = bound, 0
-        self.unfitted.append(Nodes(states_of(walk.members[:count]), records, walk.found_coefs[:count]))
+        self.unfitted.append(
+            Nodes(states_of(walk.members[:count]), records, walk.found_coefs[:count])
+        )
 
 
 def explore(goal: Goal, nodes: Nodes, ranking: Ranking, ceiling: float, turn: Turn) -> Outcome:

@@ -27,7 +27,9 @@ class Problem(NamedTuple):
 
 
 def prepare(options: Options, data: Dataset, control: Control) -> Problem:
-    fitters = [make_fitter(options, data, position, control) for position in range(len(data.families))]
+    fitters = [
+        make_fitter(options, data, position, control) for position in range(len(data.families))
+    ]
     geometry, (terms, _, rules, listed) = fitters[0].geometry, data.candidates
     rules = constraints.drop_uninformative(rules, geometry.widths, terms.names)
     is_capped = options.max_features is None and listed is None and _is_saturated(fitters[0], data)
@@ -86,4 +88,6 @@ def _check_refits(options: Options, data: Dataset, space: Space) -> None:
             "which needs no refits."
         )
     if data.weights.are_given and not has_fit_parameter(options.estimator, "sample_weight"):
-        raise ValueError(f"sample_weight was passed, but estimator={options.estimator!r} takes none.")
+        raise ValueError(
+            f"sample_weight was passed, but estimator={options.estimator!r} takes none."
+        )

@@ -36,7 +36,9 @@ class Ranked(NamedTuple):
     endings: list[Ending]
 
 
-def rank(options: Options, problem: Problem, weighing: list[Method | None], control: Control) -> Ranked:
+def rank(
+    options: Options, problem: Problem, weighing: list[Method | None], control: Control
+) -> Ranked:
     ranking = _empty_ranking(options, problem)
     endings, by_family = _search_families(problem, weighing, ranking, control, options.tol)
     bound = min(ending.bound for ending in endings)
@@ -51,10 +53,19 @@ def rank(options: Options, problem: Problem, weighing: list[Method | None], cont
     timed_out = any(ending.timed_out for ending in every_ending)
     is_complete = all(ending.bound == np.inf for ending in every_ending)
     gap = max(ranking.best - bound, 0.0)
-    return Ranked(ranking.models, ranking, selected, by_family, gap, timed_out, is_complete, endings)
+    return Ranked(
+        ranking.models, ranking, selected, by_family, gap, timed_out, is_complete, endings
+    )
 
 
-def search(fitter: Fitter, space: Space, ranking: Ranking, control: Control, tol: float = 0.0, weighing: Method | None = None) -> Ending:
+def search(
+    fitter: Fitter,
+    space: Space,
+    ranking: Ranking,
+    control: Control,
+    tol: float = 0.0,
+    weighing: Method | None = None,
+) -> Ending:
     """Fill a ranking from one family."""
     with control.paused():
         method = _plan.choose_search(fitter, space, ranking, weighing)
@@ -75,7 +86,9 @@ def search(fitter: Fitter, space: Space, ranking: Ranking, control: Control, tol
     return Ending()
 
 
-def _search_tree(fitter: Fitter, space: Space, ranking: Ranking, control: Control, tol: float) -> Ending:
+def _search_tree(
+    fitter: Fitter, space: Space, ranking: Ranking, control: Control, tol: float
+) -> Ending:
     with control.paused():
         from sk_aic._search.guesses import Guesser
         from sk_aic._search.rounds import Search
@@ -89,7 +102,11 @@ def _search_tree(fitter: Fitter, space: Space, ranking: Ranking, control: Contro
 
 
 def _empty_ranking(options: Options, problem: Problem) -> Ranking:
-    n_models = MAX_ROWS_KEPT + 1 if options.n_models == "all" else min(int(options.n_models), MAX_ROWS_KEPT + 1)
+    n_models = (
+        MAX_ROWS_KEPT + 1
+        if options.n_models == "all"
+        else min(int(options.n_models), MAX_ROWS_KEPT + 1)
+    )
     is_unlimited = options.max_delta == np.inf and n_models > MAX_ROWS_KEPT
     if is_unlimited and problem.space.count() * len(problem.fitters) > MAX_ROWS_KEPT:
         raise too_many_rows()
@@ -97,7 +114,9 @@ def _empty_ranking(options: Options, problem: Problem) -> Ranking:
     return Ranking(n_models, tie, options.max_delta, bool(options.per_size))
 
 
-def _search_families(problem: Problem, weighing: list[Method | None], ranking: Ranking, control: Control, tol: float) -> tuple[list[Ending], list[Models | None]]:
+def _search_families(
+    problem: Problem, weighing: list[Method | None], ranking: Ranking, control: Control, tol: float
+) -> tuple[list[Ending], list[Models | None]]:
     """The quickest family goes first. Each but the last may take half of the time that is left."""
     fitters, space, _ = problem
     if len(fitters) == 1:
@@ -109,7 +128,9 @@ def _search_families(problem: Problem, weighing: list[Method | None], ranking: R
         if weighing[position] in (None, Method.KEPT):  # else even a poor family's best is needed
             own.ceiling = ranking.cutoffs(len(space.rules.root)).max()
         with control.reserving(0.0 if position == order[-1] else np.inf):
-            endings[position] = search(fitters[position], space, own, control, tol, weighing[position])
+            endings[position] = search(
+                fitters[position], space, own, control, tol, weighing[position]
+            )
         by_family[position] = own.models
         if own.models is not None:
             ranking.add(own.models)
@@ -126,11 +147,19 @@ def _last_resort(problem: Problem, ranking: Ranking) -> None:
             return
 
 
-def _simplest(problem: Problem, weighing: list[Method | None], ranking: Ranking, margin: float, control: Control) -> tuple[Models, list[Ending]]:
+def _simplest(
+    problem: Problem,
+    weighing: list[Method | None],
+    ranking: Ranking,
+    margin: float,
+    control: Control,
+) -> tuple[Models, list[Ending]]:
     """Look for a model within the margin with fewer parameters, until there is none."""
     assert ranking.models is not None
     contiguous = ranking.cutoffs(len(problem.space.rules.root)).min()  # `per_size` skips past this
-    near = ranking.models.take(ranking.models.score <= min(ranking.best + margin + ranking.tie, contiguous))
+    near = ranking.models.take(
+        ranking.models.score <= min(ranking.best + margin + ranking.tie, contiguous)
+    )
     selected = near.take([near.k.argmin()])
     while True:
         simpler = Ranking(1, ranking.tie, ceiling=ranking.best + margin, max_k=selected.k[0] - 1)

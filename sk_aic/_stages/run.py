@@ -43,7 +43,9 @@ def run(options: Options, data: Dataset, control: Control) -> Run:
         ranked = rank(options, problem, methods, control)
     try:
         with control.reserving(finishing):
-            weighed = [] if methods[0] is None else weigh(options, problem, methods, ranked, control)
+            weighed = (
+                [] if methods[0] is None else weigh(options, problem, methods, ranked, control)
+            )
     except OutOfTime:
         return Run(options, data, problem, ranked, [], True)
     return Run(options, data, problem, ranked, weighed, False)

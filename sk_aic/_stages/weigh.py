@@ -34,7 +34,13 @@ class Job(NamedTuple):
     control: Control
 
 
-def weigh(options: Options, problem: Problem, methods: list[Method | None], ranked: Ranked, control: Control) -> list[Weighed | None]:
+def weigh(
+    options: Options,
+    problem: Problem,
+    methods: list[Method | None],
+    ranked: Ranked,
+    control: Control,
+) -> list[Weighed | None]:
     """None for a family that has no candidate. Raises `OutOfTime`."""
     weighed: list[Weighed | None] = []
     for position, (fitter, method) in enumerate(zip(problem.fitters, methods, strict=True)):
@@ -55,7 +61,9 @@ def kept_clock(control: Control) -> Clock:
 
 
 def _over_kept(job: Job, members: Flags) -> Weighed | None:
-    return weigh_each(job.fitter, Space(job.space.rules, members), job.purpose, kept_clock(job.control))
+    return weigh_each(
+        job.fitter, Space(job.space.rules, members), job.purpose, kept_clock(job.control)
+    )
 
 
 def _over_all(options: Options, job: Job, method: Method | None, best: Models) -> Weighed | None:

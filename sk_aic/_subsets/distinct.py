@@ -5,7 +5,7 @@ Of two subsets, the first is the one that holds the earliest term on which they 
 
 import numpy as np
 
-from sk_aic._linalg.dependence import Cluster, unique_rows
+from sk_aic._linalg.dependence import Cluster, independent_columns, unique_rows
 from sk_aic._linalg.geometry import Geometry
 from sk_aic._subsets.rules import (
     DROPPED,
@@ -32,18 +32,24 @@ class Aliases:
         has_size_limit = rules.min_size > 0 or rules.max_size < len(rules.root)
         has_wide_term = (geometry.widths[geometry.entangled] > 1).any()
         # Whether the first form of a model can depend on terms outside the clusters.
-        self.depends_on_others = (self.is_linked & geometry.entangled).any() or (has_size_limit and has_wide_term)
+        self.depends_on_others = (self.is_linked & geometry.entangled).any() or (
+            has_size_limit and has_wide_term
+        )
         self._known: dict[tuple[bytes, int, int, bool], States] = {}
 
     def firsts(self, members: Flags) -> Flags:
         """For allowed subsets. One with a redundant term stays as it is."""
-        if len(members) == 0 or not self.geometry.clusters:
+        if not (clusters := self.geometry.clusters_in_play(members)):
             return members
         firsts, choices = members.copy(), states_of(members)
         is_sound = np.ones(len(members), dtype=bool)
-        for cluster in self.geometry.clusters:  # as if no rule tied the clusters together
+        for cluster in (
+            self.geometry.clusters if self.depends_on_others else clusters
+        ):  # as if no rule tied the clusters together
             terms = cluster.terms
-            firsts[:, terms], choices[:, terms], is_own_sound = self.within(cluster, members[:, terms])
+            firsts[:, terms], choices[:, terms], is_own_sound = self.within(
+                cluster, members[:, terms]
+            )
             is_sound &= is_own_sound
         firsts[~is_sound] = members[~is_sound]
         changed = np.flatnonzero((firsts != members).any(axis=1))
@@ -60,7 +66,9 @@ class Aliases:
         if len(rows):
             choices[rows] = np.where(is_free[rows], np.int8(OPEN), choices[rows])
             first, which = unique_rows(spans.closure[rows])
-            firsts[rows] = np.array([self._first_in(cluster, choices[row]) for row in rows[first]])[which]
+            firsts[rows] = np.array([self._first_in(cluster, choices[row]) for row in rows[first]])[
+                which
+            ]
         return firsts, choices, spans.is_sound
 
     def are_first(self, members: Flags) -> Flags:
@@ -77,25 +85,47 @@ class Aliases:
         for circuit in geometry.circuits:
             others = geometry.owner[circuit.others]
             terms = np.append(others[rules.root[others] != KEPT], geometry.owner[circuit.column])
-            if circuit.is_clear and 1 < len(terms) <= _LARGEST_CIRCUIT and is_swappable[terms].all():
-                capped += [(np.delete(terms, t).tolist(), len(terms) - 2) for t in range(len(terms) - 1)]
+            if (
+                circuit.is_clear
+                and 1 < len(terms) <= _LARGEST_CIRCUIT
+                and is_swappable[terms].all()
+            ):
+                capped += [
+                    (np.delete(terms, t).tolist(), len(terms) - 2) for t in range(len(terms) - 1)
+                ]
         if not capped:
             return rules
-        tighter = make_rules(rules.root.copy(), *rules[1:3], map(tuple, rules.needs.tolist()), capped_sets(rules) + capped)
+        tighter = make_rules(
+            rules.root.copy(),
+            *rules[1:3],
+            map(tuple, rules.needs.tolist()),
+            capped_sets(rules) + capped,
+        )
         propagate(tighter, tighter.root, rules.min_size, rules.max_size)
         return tighter
 
     def _first_in(self, cluster: Cluster, choices: States) -> Flags:
+        if len(cluster.columns) == len(cluster.terms):  # then the greedy choice is the first
+            order = np.concatenate([(choices == KEPT).nonzero()[0], (choices == OPEN).nonzero()[0]])
+            first = np.zeros(len(choices), dtype=bool)
+            first[order] = independent_columns(cluster.matrix[:, order], cluster.tolerance[order])
+            return first
         state = np.full(len(self.rules.root), DROPPED, dtype=np.int8)
         state[cluster.terms] = choices
-        return self._search(state, [cluster], make_rules(state, 0, len(state)))[cluster.terms] == KEPT
+        return (
+            self._search(state, [cluster], make_rules(state, 0, len(state)))[cluster.terms] == KEPT
+        )
 
     def _first_allowed(self, choices: States) -> Flags:
         """Terms that are neither linked nor in a cluster matter only through their number."""
         matters = self.is_linked | self.geometry.entangled
         n_others = np.count_nonzero(choices[~matters] == KEPT)
-        rules = self.rules._replace(min_size=self.rules.min_size - n_others, max_size=self.rules.max_size - n_others)
-        state = self._search(np.where(matters, choices, np.int8(DROPPED)), self.geometry.clusters, rules)
+        rules = self.rules._replace(
+            min_size=self.rules.min_size - n_others, max_size=self.rules.max_size - n_others
+        )
+        state = self._search(
+            np.where(matters, choices, np.int8(DROPPED)), self.geometry.clusters, rules
+        )
         return np.where(matters, state, choices) == KEPT
 
     def _search(self, root: States, clusters: list[Cluster], rules: Rules) -> States:
@@ -103,7 +133,9 @@ class Aliases:
         key = (root.tobytes(), rules.min_size, rules.max_size, has_links(rules))
         if key in self._known:
             return self._known[key]
-        ranks = [cluster.spans(root[None, cluster.terms] != DROPPED).basis.sum() for cluster in clusters]
+        ranks = [
+            cluster.spans(root[None, cluster.terms] != DROPPED).basis.sum() for cluster in clusters
+        ]
         pending = [root.copy()]
         while True:
             state = pending.pop()

@@ -22,7 +22,9 @@ class Space:
     With `aliases`, each model is in it once.
     """
 
-    def __init__(self, rules: Rules, listed: Flags | None = None, aliases: Aliases | None = None) -> None:
+    def __init__(
+        self, rules: Rules, listed: Flags | None = None, aliases: Aliases | None = None
+    ) -> None:
         self.rules, self.listed, self.aliases = rules, listed, aliases
         self.n_free = int(np.count_nonzero(rules.root == OPEN))
 

@@ -82,7 +82,9 @@ def test_no_redundant_subset_is_ranked(data, extra):
     sound = [s for s in subsets if not len(s) or np.linalg.matrix_rank(centred[:, s]) == len(s)]
     firsts = {}
     for s in sound[::-1]:
-        firsts.setdefault(((centred[:, s] @ np.linalg.pinv(centred[:, s])).round(8) + 0).tobytes(), s)
+        firsts.setdefault(
+            ((centred[:, s] @ np.linalg.pinv(centred[:, s])).round(8) + 0).tobytes(), s
+        )
     assert set(selector.results_["terms"]) == {tuple(f"x{j}" for j in s) for s in firsts.values()}
     assert selector.results_["weight"].sum() == pytest.approx(1)
     assert selector.best_terms_[:2] == ("x0", "x2")

@@ -1,6 +1,5 @@
 """Known values and awkward responses for the families beyond least squares."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,7 +150,9 @@ def test_a_fit_that_does_not_converge_is_flagged_and_bounds_nothing(seconds, mon
     case = draw("binomial", "strong", 0)
     monkeypatch.setattr(newton, "MAX_ITERATIONS", 1)
     selector = AICSubsetSelector(family="binomial", compute_weights=False)
-    monkeypatch.setattr(_plan, "choose_search", lambda *_: _plan.Method.TREE if seconds < 0 else _plan.Method.LIST)
+    monkeypatch.setattr(
+        _plan, "choose_search", lambda *_: _plan.Method.TREE if seconds < 0 else _plan.Method.LIST
+    )
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         selector.fit(case.X, case.y)
     assert "not converged" in selector.results_["status"]
@@ -200,7 +201,9 @@ def test_negative_binomial_r2_compares_deviances_at_one_theta(offset):
 @pytest.mark.parametrize("seconds", [np.inf, -1], ids=["listing", "tree"])
 def test_an_exact_gamma_fit_selects_the_smallest_exact_model(seconds, monkeypatch):
     X = np.random.default_rng(0).normal(size=(40, 6))
-    monkeypatch.setattr(_plan, "choose_search", lambda *_: _plan.Method.TREE if seconds < 0 else _plan.Method.LIST)
+    monkeypatch.setattr(
+        _plan, "choose_search", lambda *_: _plan.Method.TREE if seconds < 0 else _plan.Method.LIST
+    )
     selector = AICSubsetSelector(family="gamma", compute_weights=False)
     with pytest.warns(UserWarning, match="fitted exactly by 'x1', 'x4'"):
         selector.fit(X, np.exp(1 + 2 * X[:, 1] - X[:, 4]))

@@ -34,7 +34,11 @@ def refit_all(X, y, owner, is_allowed, penalty):
         design, k = np.column_stack([np.ones(n), X])[:, used], used.sum() + 1
         if is_allowed(held) and np.linalg.matrix_rank(design) == k - 1 and penalty(k, n) < np.inf:
             inverse, (coef, variance) = np.linalg.pinv(design), np.zeros((2, len(used)))
-            if (span := tuple(np.abs(design @ inverse @ X - X).max(axis=0) < 1e-11 * np.abs(X).max(axis=0))) in spans and np.linalg.cond(X) > 1e13:
+            if (
+                span := tuple(
+                    np.abs(design @ inverse @ X - X).max(axis=0) < 1e-11 * np.abs(X).max(axis=0)
+                )
+            ) in spans and np.linalg.cond(X) > 1e13:
                 continue  # an earlier subset is the same model
             spans.add(span)
             coef[used] = inverse @ y

@@ -58,7 +58,10 @@ def test_sixteen_terms(design):
 )
 def test_a_tree_that_is_short_of_memory(module, limit, value, monkeypatch):
     monkeypatch.setattr(module, limit, value)
-    assert sum(bool(fuzz.check(fuzz.make_case(seed), "unguided_tree")) for seed in range(200, 240)) > 30
+    assert (
+        sum(bool(fuzz.check(fuzz.make_case(seed), "unguided_tree")) for seed in range(200, 240))
+        > 30
+    )
 
 
 @pytest.mark.parametrize("family", [name for name in fuzz.FAMILIES if name != "gaussian"])

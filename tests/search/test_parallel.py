@@ -56,7 +56,9 @@ def outcomes(monkeypatch):
     @contextmanager
     def signed_workers(control, threads):
         def run_signed(tasks):
-            results = run_tasks([lambda t=t: (t(), os.getpid(), threading.get_ident()) for t in tasks])
+            results = run_tasks(
+                [lambda t=t: (t(), os.getpid(), threading.get_ident()) for t in tasks]
+            )
             runners.extend(result[1:] for result in results)
             return [result[0] for result in results]
 

@@ -59,11 +59,21 @@ class Precision:
 
     def __init__(self, groupings: Groupings, curvature: Floats, deviations: Floats) -> None:
         first = groupings.n_first
-        self.groupings, self.deviations, self.scales = groupings, deviations, deviations[:, groupings.owner]
+        self.groupings, self.deviations, self.scales = (
+            groupings,
+            deviations,
+            deviations[:, groupings.owner],
+        )
         self.diagonal = 1 + deviations[:, :1] ** 2 * groupings.sums(curvature)[:, :first]
-        cross = groupings.pair_sums(curvature) * self.scales[:, :, None] * self.scales[:, None, first:]
+        cross = (
+            groupings.pair_sums(curvature) * self.scales[:, :, None] * self.scales[:, None, first:]
+        )
         self.loadings = cross[:, :first] / self.diagonal[:, :, None]
-        self.rest = cross[:, first:] + np.eye(groupings.n_further) - cross[:, :first].swapaxes(1, 2) @ self.loadings
+        self.rest = (
+            cross[:, first:]
+            + np.eye(groupings.n_further)
+            - cross[:, :first].swapaxes(1, 2) @ self.loadings
+        )
 
     def log_determinant(self) -> Floats:
         return np.log(self.diagonal).sum(axis=1) + np.linalg.slogdet(self.rest)[1]
@@ -79,7 +89,11 @@ class Precision:
 
     def leverages(self) -> Floats:
         """Models × groupings × rows: `M⁻¹ Λ z` at each of the row's own levels."""
-        places, first, inverse = self.groupings.places, self.groupings.n_first, np.linalg.inv(self.rest)
+        places, first, inverse = (
+            self.groupings.places,
+            self.groupings.n_first,
+            np.linalg.inv(self.rest),
+        )
         edge = np.concatenate([-self.loadings @ inverse, inverse], axis=1)
         own = 1 / self.diagonal - (edge[:, :first] * self.loadings).sum(axis=2)
         result = np.zeros((len(own), *places.shape))
@@ -96,11 +110,18 @@ class Precision:
         leanings = scales * self.solve(scales * self.groupings.sums(weighted_columns))
         root = np.linalg.inv(np.linalg.cholesky(self.rest)).swapaxes(1, 2)
         shared = np.concatenate([-self.loadings @ root, root], axis=1) * self.scales[:, :, None]
-        variances = np.pad(self.deviations[:, :1] ** 2 / self.diagonal, [(0, 0), (0, self.groupings.n_further)])
-        return Effects(self.scales * modes, variances, shared, leanings.swapaxes(1, 2), self.deviations**2)
+        variances = np.pad(
+            self.deviations[:, :1] ** 2 / self.diagonal, [(0, 0), (0, self.groupings.n_further)]
+        )
+        return Effects(
+            self.scales * modes, variances, shared, leanings.swapaxes(1, 2), self.deviations**2
+        )
 
 
 def _ones_at(places: Ints, width: int) -> csr_array:
     """A matrix with a row for each column of `places`."""
     count, n_rows = places.shape
-    return csr_array((np.ones(places.size), places.T.ravel(), count * np.arange(n_rows + 1)), shape=(n_rows, width))
+    return csr_array(
+        (np.ones(places.size), places.T.ravel(), count * np.arange(n_rows + 1)),
+        shape=(n_rows, width),
+    )

@@ -49,7 +49,10 @@ class LaplaceLikelihood(Likelihood):
         self.plain, self.groupings, self.n_plain = plain, groupings, len(plain.extras)
         count = len(groupings.sizes)
         self.extras = (*plain.extras, *[Extra(_USUAL)] * count)
-        self.n_nuisance, self.boundaries = plain.n_nuisance + count, plain.boundaries + groupings.boundaries
+        self.n_nuisance, self.boundaries = (
+            plain.n_nuisance + count,
+            plain.boundaries + groupings.boundaries,
+        )
         self.saturated, self.separated_loss = plain.saturated, plain.separated_loss
         self.noise = plain.noise + 10 * groupings.n_levels * _LAST_STEP**2
         dense = groupings.n_levels * groupings.n_further**2 / (50 * len(self.y))
@@ -58,7 +61,10 @@ class LaplaceLikelihood(Likelihood):
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
         """The extras' second derivatives are differences of the gradient."""
         step = max(_BATCH_CELLS // (self.groupings.n_levels * (self.groupings.n_further + 1)), 1)
-        parts = [self._evaluate(eta[i : i + step], extras[i : i + step]) for i in range(0, len(eta), step)]
+        parts = [
+            self._evaluate(eta[i : i + step], extras[i : i + step])
+            for i in range(0, len(eta), step)
+        ]
         loss, residual, curvature, *in_extras = map(np.concatenate, zip(*parts, strict=True))
         return Point(loss, residual, curvature, InExtras(*in_extras), (extras[:, self.n_plain :],))
 
@@ -75,10 +81,14 @@ class LaplaceLikelihood(Likelihood):
         for _ in range(_MAX_ITERATIONS):
             total = eta + groupings.spread(scales * u)[:, None]
             point = self.plain.evaluate(total, own)
-            precision = Precision(groupings, np.nan_to_num(point.curvature[:, 0], posinf=0.0), deviations)
+            precision = Precision(
+                groupings, np.nan_to_num(point.curvature[:, 0], posinf=0.0), deviations
+            )
             if (is_done | ~np.isfinite(point.loss)).all():
                 break
-            step = precision.solve(scales[:, None] * groupings.sums(point.residual) - u[:, None])[:, 0]
+            step = precision.solve(scales[:, None] * groupings.sums(point.residual) - u[:, None])[
+                :, 0
+            ]
             moves = np.abs(step * scales)
             is_done = moves.max(axis=1) < _LAST_STEP
             moves = moves.max(axis=1, keepdims=True) if groupings.n_further else moves
@@ -109,16 +119,28 @@ class LaplaceLikelihood(Likelihood):
         own, deviations = np.split(extras, [self.n_plain], axis=1)
         return np.hstack([self.plain.are_free(own), np.abs(deviations) >= _ZERO])
 
-    def explained(self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool) -> Floats:
+    def explained(
+        self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool
+    ) -> Floats:
         return -np.expm1((loss - null_loss) / self.weights.sum())
 
     def _evaluate(self, eta: Floats, extras: Floats) -> tuple[Floats, ...]:
         modes = self.modes(eta, extras)
-        here, shifted = self._gradient(modes, extras), extras + _DIFFERENCE * np.eye(extras.shape[1])[:, None]
+        here, shifted = (
+            self._gradient(modes, extras),
+            extras + _DIFFERENCE * np.eye(extras.shape[1])[:, None],
+        )
         ends = [self._gradient(self.modes(eta, moved, modes.u), moved) for moved in shifted]
         bend = np.stack([here.slope - end.slope for end in ends], axis=1) / _DIFFERENCE
         drift = np.stack([end.residual - here.residual for end in ends], axis=1) / _DIFFERENCE
-        return here.loss, here.residual[:, None], modes.point.curvature, here.slope, (bend + bend.swapaxes(1, 2)) / 2, drift
+        return (
+            here.loss,
+            here.residual[:, None],
+            modes.point.curvature,
+            here.slope,
+            (bend + bend.swapaxes(1, 2)) / 2,
+            drift,
+        )
 
     def _gradient(self, modes: Modes, extras: Floats) -> Gradient:
         """The determinant depends on eta and the extras directly, and through the best u."""
@@ -131,9 +153,13 @@ class LaplaceLikelihood(Likelihood):
         relief = groupings.spread(precision.scales * reply)
         whole = residual - pulls[:, 0] + curvature * relief
         by_level = u * groupings.sums(whole) - reply * groupings.sums(residual)
-        slope = np.add.reduceat(by_level, groupings.sizes.cumsum() - groupings.sizes, axis=1) - by_grouping.sum(axis=2)
+        slope = np.add.reduceat(
+            by_level, groupings.sizes.cumsum() - groupings.sizes, axis=1
+        ) - by_grouping.sum(axis=2)
         if point.in_extras is not None:
-            own = point.in_extras.slope - (pulls[:, 1:] + point.in_extras.drift * relief[:, None]).sum(axis=2)
+            own = point.in_extras.slope - (
+                pulls[:, 1:] + point.in_extras.drift * relief[:, None]
+            ).sum(axis=2)
             slope = np.hstack([own, slope])
         loss = point.loss + (u**2).sum(axis=1) + precision.log_determinant()
         return Gradient(np.where(converged, loss, np.inf), whole, slope)
@@ -142,17 +168,28 @@ class LaplaceLikelihood(Likelihood):
 class MixedLikelihoodFitter(MaximumLikelihood):
     likelihood: LaplaceLikelihood
 
-    def __init__(self, geometry: Geometry, setting: Setting, likelihood: LaplaceLikelihood, columns: Floats, offset: Floats | None) -> None:
+    def __init__(
+        self,
+        geometry: Geometry,
+        setting: Setting,
+        likelihood: LaplaceLikelihood,
+        columns: Floats,
+        offset: Floats | None,
+    ) -> None:
         super().__init__(geometry, setting, likelihood, columns, offset)
         self.n_levels = likelihood.groupings.n_levels
 
     def effects(self, members: Flags, columns: Flags) -> Effects:
         fits, parts = self._finished(self.candidates(members)[1], NEVER), []
-        shown = np.vstack([self.design.columns[0], self.design.columns[1:][columns] / self.design.unit])
+        shown = np.vstack(
+            [self.design.columns[0], self.design.columns[1:][columns] / self.design.unit]
+        )
         for coef, extras in zip(fits.coef, fits.extras * self._is_kept(fits.extras), strict=True):
             modes = self.likelihood.modes(self.whole_task.predict(coef[None]), extras[None])
             parts.append(modes.precision.effects(modes.u, shown * modes.point.curvature))
         return concatenate(parts)
 
     def _is_kept(self, extras: Floats) -> Flags:
-        return self.likelihood.are_free(extras) | (np.arange(extras.shape[1]) < self.likelihood.n_plain)
+        return self.likelihood.are_free(extras) | (
+            np.arange(extras.shape[1]) < self.likelihood.n_plain
+        )

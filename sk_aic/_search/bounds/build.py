@@ -21,7 +21,9 @@ from sk_aic._subsets.rules import DROPPED, OPEN
 from sk_aic._types import Flags, Floats, Ints, Records, States
 
 WIDEST = 1000  # columns; building a wider frame would keep Ctrl-C waiting
-MAX_INFLATION = WELL_CONDITIONED  # of a variance within a frame, which then keeps half of its digits
+MAX_INFLATION = (
+    WELL_CONDITIONED  # of a variance within a frame, which then keeps half of its digits
+)
 PARALLEL = 0.99  # the squared cosine above which two huge rows are tried as a pair
 
 # Rows of `Source.vectors`, with an entry per open column.
@@ -60,7 +62,9 @@ def allocate_sources(count: int, n_terms: int, width: int) -> Source:
     """Stacked along a first axis."""
     states, gains = np.zeros((count, n_terms), dtype=np.int8), np.empty((count, n_terms))
     facts = np.zeros((count, 1), dtype=SOURCE)
-    return Source(padded_zeros(count, width, width), padded_zeros(count, 2, width), states, gains, facts)
+    return Source(
+        padded_zeros(count, width, width), padded_zeros(count, 2, width), states, gains, facts
+    )
 
 
 def allocate_builder(starts: Ints, entangled: Flags, width: int) -> Builder:
@@ -108,7 +112,9 @@ def build_frame(frame: Frame, builder: Builder, source: Source, state: States, o
     info["min_rank"], info["max_rank"] = 0, builder.starts[len(state)]
     info["diagonal_width"], info["price"], info["sharer"] = 0, 0.0, -1
     first = gather_rows(builder, source, state, np.int64(DROPPED), np.int64(0))
-    split_rows(builder.rows, source, first, gather_rows(builder, source, state, np.int64(OPEN), first))
+    split_rows(
+        builder.rows, source, first, gather_rows(builder, source, state, np.int64(OPEN), first)
+    )
     drops = own[len(own) - 1]
     clear(drops)
     for i in range(first):
@@ -129,7 +135,9 @@ def gather_rows(builder: Builder, source: Source, state: States, wanted: int, co
     """Append to `rows` those of the terms that were open, and are now in one state."""
     place = 0
     for term in range(len(state)):
-        for _ in range((builder.starts[term + 1] - builder.starts[term]) * (source.state[term] == OPEN)):
+        for _ in range(
+            (builder.starts[term + 1] - builder.starts[term]) * (source.state[term] == OPEN)
+        ):
             if state[term] == wanted:
                 set_scaled(builder.rows[count], 1.0, source.duals[place], source.facts[0]["width"])
                 count += 1
@@ -138,13 +146,17 @@ def gather_rows(builder: Builder, source: Source, state: States, wanted: int, co
 
 
 @kernel
-def add_term(frame: Frame, builder: Builder, source: Source, own: Floats, term: int, first: int) -> int:
+def add_term(
+    frame: Frame, builder: Builder, source: Source, own: Floats, term: int, first: int
+) -> int:
     """As a unit, or as a loose term. Returns where its rows end."""
     info, count = frame.info[0], builder.starts[term + 1] - builder.starts[term]
     n_own = split_rows(builder.rows[first:], source, count, count)
     priced = n_own if builder.entangled[term] else count
     if priced > 0:
-        add_unit(frame, own, builder.rows[first + count - n_own :], n_own, source.facts[0]["width"], term)
+        add_unit(
+            frame, own, builder.rows[first + count - n_own :], n_own, source.facts[0]["width"], term
+        )
         frame.units[info["n_units"] - 1]["priced"] = priced
         frame.units[info["n_units"] - 1]["shares"] = n_own < count
     else:

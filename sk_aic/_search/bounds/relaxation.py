@@ -10,7 +10,7 @@ The choice of `w` affects only how strong that is.
 from math import copysign, exp, sqrt
 
 from sk_aic._compiled.jit import kernel
-from sk_aic._compiled.machine import add_scaled
+from sk_aic._compiled.machine import add_scaled, knob
 from sk_aic._linalg.tolerances import TINY
 from sk_aic._search.bounds.frame import BETA, DIAGONAL, DUAL, PLACE, THETA, Frame
 from sk_aic._types import Floats
@@ -24,10 +24,11 @@ def relax(frame: Frame) -> None:
     """Choose `w` for the frame's price, by coordinate descent on θ from the last choice."""
     info, places, diagonal = frame.info[0], frame.indices[PLACE], frame.vectors[DIAGONAL]
     price, is_plain = info["price"], info["width"] == info["n_units"] == info["priced"]
-    for _ in range(SWEEPS):
+    for _ in range(int(knob(4))):
+        moved = 0.0
         for j in range(info["width"] if is_plain else 0):  # the root is off the critical path
             pull = pull_on(frame, j)
-            move(frame, j, pull, abs(pull) - sqrt(price / diagonal[j]))
+            moved += move(frame, j, pull, abs(pull) - sqrt(price / diagonal[j]))
         for i in range(0 if is_plain else info["n_units"]):
             unit, strength = frame.units[i], TINY
             for direction in range(unit["first"], unit["stop"]):
@@ -36,7 +37,9 @@ def relax(frame: Frame) -> None:
             surplus = 1.0 - sqrt(price * unit["priced"] / strength)
             for direction in range(unit["first"], unit["stop"]):
                 pull = pull_on(frame, places[direction])
-                move(frame, places[direction], pull, abs(pull) * surplus)
+                moved += move(frame, places[direction], pull, abs(pull) * surplus)
+        if moved < knob(14) * price:
+            return
 
 
 @kernel
@@ -45,14 +48,22 @@ def pull_on(frame: Frame, j: int) -> float:
 
 
 @kernel
-def move(frame: Frame, j: int, pull: float, surplus: float) -> None:
-    """Set θ_j by firm thresholding; `surplus` is what the price leaves of the pull."""
+def move(frame: Frame, j: int, pull: float, surplus: float) -> float:
+    """Set θ_j by firm thresholding; `surplus` is what the price leaves of the pull.
+
+    Returns the squared length of the step, in units of the loss.
+    """
     theta, own, diagonal = frame.vectors[THETA], frame.gram[j, j], frame.vectors[DIAGONAL, j]
     if surplus > 0.0 or theta[j] != 0.0:
         gain = diagonal / max(diagonal * own - 1.0, LEAST_COUPLING)
         target = copysign(min(max(surplus, 0.0) * gain, abs(pull) * (1.0 / own)), pull)
-        add_scaled(frame.vectors[DUAL], theta[j] - target, frame.gram[j], 0, frame.info[0]["width"])
-        theta[j] = target
+        step = theta[j] - target
+        if knob(9) > 0 and target * theta[j] > 0 and (target - knob(9) * step) * target > 0:
+            step *= 1 + knob(9)
+        add_scaled(frame.vectors[DUAL], step, frame.gram[j], 0, frame.info[0]["width"])
+        theta[j] -= step
+        return step * step * own
+    return 0.0
 
 
 @kernel
@@ -109,14 +120,19 @@ def single_costs(frame: Frame, costs: Floats) -> None:
 def choose_branch(frame: Frame, single: Floats, urgency: Floats) -> int:
     """The term that matters most, favouring collinear ones: deciding them tightens `h`."""
     info = frame.info[0]
-    if info["sharer"] >= 0:
+    n_blind = info["n_loose"]  # terms that the bound can charge nothing for
+    for i in range(info["n_units"] if info["sharer"] >= 0 else 0):
+        n_blind += (
+            frame.units[i]["stop"] - frame.units[i]["first"] <= knob(10) * frame.units[i]["shares"]
+        )
+    if n_blind > 0 or (info["sharer"] >= 0 and knob(13) == 0):
         return info["sharer"]
     best, best_score = 0, -1.0
     for i in range(info["n_units"]):
         unit, score = frame.units[i], 0.0
         for direction in range(unit["first"], unit["stop"]):
             j = frame.indices[PLACE, direction]
-            background = (0.1 * single[i] + 0.2 * info["price"]) * frame.inverse[j, j]
+            background = (knob(5) * single[i] + knob(6) * info["price"]) * frame.inverse[j, j]
             theta = frame.vectors[THETA, j]
             score += (theta * theta + background) * frame.gram[j, j]
         if score * urgency[unit["term"]] > best_score:

@@ -41,10 +41,15 @@ def allocate_ledger(size: int) -> Ledger:
 
 
 @kernel
-def open_ledger(ledger: Ledger, frame: Frame, walk: Walk, level: int, n_kept: int, loss: float) -> bool:
+def open_ledger(
+    ledger: Ledger, frame: Frame, walk: Walk, level: int, n_kept: int, loss: float
+) -> bool:
     """The room above `loss` for each count that is still possible. False if none has any."""
     info, node = frame.info[0], walk.nodes[level]
-    fewest_kept, full_rank = node["min_size"] - n_kept - info["n_loose"], info["rank"] + info["priced"]
+    fewest_kept, full_rank = (
+        node["min_size"] - n_kept - info["n_loose"],
+        info["rank"] + info["priced"],
+    )
     low, high = count_range(frame, fewest_kept, node["max_size"] - n_kept)
     low, high = max(low, full_rank - info["max_rank"]), min(high, full_rank - info["min_rank"])
     limits = walk.wanted.limits[node["bucket"]]

@@ -50,7 +50,9 @@ def allocate_anchors(count: int, rows: Rows, width: int) -> Anchors:
 
 
 @kernel
-def drop_anchor(anchors: Anchors, slot: int, rows: Rows, fit: Fit, first: int, n_columns: int) -> None:
+def drop_anchor(
+    anchors: Anchors, slot: int, rows: Rows, fit: Fit, first: int, n_columns: int
+) -> None:
     """The coefficients from `first` on are open. Their directions are the columns of −R⁻¹."""
     q, trial = len(rows.cells) - 1, fit.vectors[TRIAL]
     size, total = n_columns * q, 0.0
@@ -67,7 +69,9 @@ def drop_anchor(anchors: Anchors, slot: int, rows: Rows, fit: Fit, first: int, n
     n_lines, anchors.facts[slot]["mass"] = q + 1 if q > 1 else 1, 0.0
     for chunk in range(len(rows.masses)):
         for j in range(n_columns):
-            set_scaled(rows.scaled[j], 1.0, rows.table.columns[chunk, rows.order[j]], rows.scaled.shape[1])
+            set_scaled(
+                rows.scaled[j], 1.0, rows.table.columns[chunk, rows.order[j]], rows.scaled.shape[1]
+            )
         for k in range(q):
             for row in range(0, size - first + 1, TILE):  # R⁻¹ is triangular
                 n_used = min((first + row + TILE - 1) // q + 1, n_columns)

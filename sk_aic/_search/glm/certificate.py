@@ -71,7 +71,9 @@ class Certificate(NamedTuple):
     coordinates: Singles  # of each unit's move and then of the drops', in the anchor's basis
     moves: Singles  # chunks of lines × the same
     spans: Singles  # chunks of lines × 3
-    reach: Floats  # per chunk of lines, the most that the units could shrink a mass at full emphasis
+    reach: (
+        Floats  # per chunk of lines, the most that the units could shrink a mass at full emphasis
+    )
     corners: Frame  # one frame, whose `inverse` is M
     vectors: Floats
     spare: Floats
@@ -98,7 +100,13 @@ def allocate_certificate(anchors: Anchors, n_terms: int, tune, stats) -> Certifi
 
 @kernel
 def certify(
-    proof: Certificate, anchors: Anchors, frame: Frame, count: int, costs: Floats, scratch: Floats, slack: float
+    proof: Certificate,
+    anchors: Anchors,
+    frame: Frame,
+    count: int,
+    costs: Floats,
+    scratch: Floats,
+    slack: float,
 ) -> tuple[float, float]:
     """Fill in the `costs` of the first `count` units; the others cost nothing.
 
@@ -107,7 +115,14 @@ def certify(
     info, corners = frame.info[0], frame_at(proof.corners, np.int64(0))
     slot, point, slope = info["slot"], proof.vectors[POINT], proof.vectors[SLOPE]
     corners.info[0]["width"] = corners.info[0]["diagonal_width"] = count
-    choose_moves(proof, frame, corners, anchors.positions[slot], slack, proof.tune[17] * anchors.facts[slot]["mass"] / (count + 1))
+    choose_moves(
+        proof,
+        frame,
+        corners,
+        anchors.positions[slot],
+        slack,
+        proof.tune[17] * anchors.facts[slot]["mass"] / (count + 1),
+    )
     is_cut = make_moves(proof, anchors, slot, count, info["anchor_width"])
     divergence = sum_lines(proof, anchors, corners, slot, info["anchor_width"], is_cut)
     share = 0.0
@@ -132,11 +147,20 @@ def certify(
 
 
 @kernel
-def choose_moves(proof: Certificate, frame: Frame, corners: Frame, positions: Floats, slack: float, longest: float) -> None:
+def choose_moves(
+    proof: Certificate,
+    frame: Frame,
+    corners: Frame,
+    positions: Floats,
+    slack: float,
+    longest: float,
+) -> None:
     """Fill in `coordinates`, z₀, and as SLOPE what each move gains through `2 uᵀβ₀`."""
     info, move, count = frame.info[0], proof.vectors[MOVE], corners.info[0]["width"]
     for i in range(count + 1):
-        set_scaled(move, 1.0 * (i == count), frame.moves[len(frame.moves) - 1], info["anchor_width"])
+        set_scaled(
+            move, 1.0 * (i == count), frame.moves[len(frame.moves) - 1], info["anchor_width"]
+        )
         if i < count:
             add_unit_move(proof, frame, corners, i, slack, longest)
         proof.vectors[LENGTH, i] = proof.vectors[WHOLE, i] = 1.0
@@ -146,7 +170,9 @@ def choose_moves(proof: Certificate, frame: Frame, corners: Frame, positions: Fl
 
 
 @kernel
-def add_unit_move(proof: Certificate, frame: Frame, corners: Frame, i: int, slack: float, longest: float) -> None:
+def add_unit_move(
+    proof: Certificate, frame: Frame, corners: Frame, i: int, slack: float, longest: float
+) -> None:
     """A strong unit's move is cut to what pays a little over its price: a long one would widen
     every line's interval, for a cost that the bound cannot use."""
     unit, info, cost, used = frame.units[i], frame.info[0], TINY, 0.0
@@ -156,7 +182,7 @@ def add_unit_move(proof: Certificate, frame: Frame, corners: Frame, i: int, slac
         used += target_of(frame, j) * frame.vectors[DUAL, j]
     strength = cost / (info["price"] * unit["priced"])
     length = 1.0 - sqrt(max(1.0 - proof.tune[0] / strength, 0.0))
-    decisive = (1.0 / strength + proof.tune[18] * max(slack, 0.0) / cost)
+    decisive = 1.0 / strength + proof.tune[18] * max(slack, 0.0) / cost
     longer = 1.0 - sqrt(max(1.0 - proof.tune[19] * decisive, 0.0))
     if decisive < 1.0 and slack > 0.0 and longer > length and longer * longer * cost < longest:
         length = longer
@@ -180,7 +206,11 @@ def make_moves(proof: Certificate, anchors: Anchors, slot: int, count: int, widt
     """
     is_cut, excess = False, proof.spare[0]
     for chunk in range(len(proof.moves)):
-        moves, basis, lines = proof.moves[chunk], anchors.basis[slot, chunk], anchors.lines[slot, chunk]
+        moves, basis, lines = (
+            proof.moves[chunk],
+            anchors.basis[slot, chunk],
+            anchors.lines[slot, chunk],
+        )
         proof.stats[19] -= tick()  # TEMP
         for row in range(0, count + 1, TILE):
             multiply_tile(moves, proof.coordinates, basis, row, width)
@@ -188,7 +218,11 @@ def make_moves(proof: Certificate, anchors: Anchors, slot: int, count: int, widt
         proof.stats[20] -= tick()  # TEMP
         sum_moves(proof, chunk, count, proof.vectors[WHOLE])
         proof.stats[20] += tick()  # TEMP
-        low, high, reach = proof.spans[chunk, LOWEST], proof.spans[chunk, HIGHEST], proof.reach[chunk]
+        low, high, reach = (
+            proof.spans[chunk, LOWEST],
+            proof.spans[chunk, HIGHEST],
+            proof.reach[chunk],
+        )
         drops, step, ratio, emphasis = moves[count], basis[width], lines[RATIO], lines[EMPHASIS]
         for i in range(len(excess) if count else 0):
             own, other = -1.0 * low[i], ratio[i] * high[i]
@@ -224,14 +258,19 @@ def sum_moves(proof: Certificate, chunk: int, count: int, lengths: Floats) -> No
 
 
 @kernel
-def shorten(proof: Certificate, moves: Singles, line: int, count: int, factor: float, room: float) -> None:
+def shorten(
+    proof: Certificate, moves: Singles, line: int, count: int, factor: float, room: float
+) -> None:
     """Take most from the moves that load the line most for what they gain, and none from the rest."""
     lengths, gains = proof.vectors[LENGTH], proof.vectors[SLOPE]
     for _ in range(count + 2):
         excess, total = -room, TINY
         for unit in range(count + 1):
             load = max(factor * moves[unit, line], 0.0) * (lengths[unit] > 0.0)
-            excess, total = excess + load * lengths[unit], total + load * load / (abs(gains[unit]) + TINY)
+            excess, total = (
+                excess + load * lengths[unit],
+                total + load * load / (abs(gains[unit]) + TINY),
+            )
         if excess <= 0.0:
             return
         for unit in range(count + 1):
@@ -240,7 +279,9 @@ def shorten(proof: Certificate, moves: Singles, line: int, count: int, factor: f
 
 
 @kernel
-def sum_lines(proof: Certificate, anchors: Anchors, corners: Frame, slot: int, width: int, is_cut: bool) -> float:
+def sum_lines(
+    proof: Certificate, anchors: Anchors, corners: Frame, slot: int, width: int, is_cut: bool
+) -> float:
     """Returns `2 Σ m K` at z₀. Fills in M, with half of that sum's gradient as one more row."""
     count, divergence, weights = corners.info[0]["width"], 0.0, proof.weights
     lengths = proof.vectors[LENGTH]
@@ -248,12 +289,21 @@ def sum_lines(proof: Certificate, anchors: Anchors, corners: Frame, slot: int, w
         clear(corners.inverse[i])
         corners.inverse[i, i] = TINY
     for chunk in range(len(proof.moves)):
-        moves, lines, step = proof.moves[chunk], anchors.lines[slot, chunk], anchors.basis[slot, chunk, width]
+        moves, lines, step = (
+            proof.moves[chunk],
+            anchors.lines[slot, chunk],
+            anchors.basis[slot, chunk, width],
+        )
         if is_cut:
             proof.stats[20] -= tick()  # TEMP
             sum_moves(proof, chunk, count, lengths)
             proof.stats[20] += tick()  # TEMP
-        own, centre, last, drops = proof.spare[0], proof.spans[chunk, CENTRE], moves[count], lengths[count]
+        own, centre, last, drops = (
+            proof.spare[0],
+            proof.spans[chunk, CENTRE],
+            moves[count],
+            lengths[count],
+        )
         for i in range(len(own)):
             own[i] = 1.0 + step[i] + centre[i] + drops * last[i]
         proof.stats[21] -= tick()  # TEMP
@@ -316,7 +366,9 @@ def growing(x: float) -> float:
 
 
 @kernel
-def take_tangent(proof: Certificate, frame: Frame, corners: Frame, costs: Floats, scratch: Floats) -> float:
+def take_tangent(
+    proof: Certificate, frame: Frame, corners: Frame, costs: Floats, scratch: Floats
+) -> float:
     """At the point of the box that is best at the frame's price. Returns `zᵀ(diag(h) − M) z`."""
     count, point, slope = corners.info[0]["width"], proof.vectors[POINT], proof.vectors[SLOPE]
     tighten_diagonal(corners, scratch)

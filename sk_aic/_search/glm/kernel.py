@@ -141,7 +141,9 @@ def slack_of(ledger: Ledger) -> float:
 
 
 @kernel
-def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: int, n_open: int, is_fresh: bool) -> int:
+def bound_node(
+    space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: int, n_open: int, is_fresh: bool
+) -> int:
     info, ledger, state, tune = frame.info[0], space.ledger, walk.states[level], space.tune
     floor, scratch = info["floor"], space.builder.rows
     space.stats[0] += 1
@@ -151,7 +153,9 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
     if info["price"] == 0.0:
         info["price"] = fair_price(ledger, frame)
     count, forecast = np.int64(0), -inf
-    is_alive = open_ledger(ledger, frame, walk, level, n_kept, info["loss"] - tune[1] * (info["loss"] - floor))
+    is_alive = open_ledger(
+        ledger, frame, walk, level, n_kept, info["loss"] - tune[1] * (info["loss"] - floor)
+    )
     clear(ledger.single)
     is_worth = True
     if is_alive or is_fresh:
@@ -166,7 +170,9 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
             offset = additive_costs(frame, ledger.additive) - (info["loss"] - floor)
             if not bound_counts(ledger, frame, offset):
                 break
-            reprice(frame, ledger.rates, fair_price(ledger, frame), ledger.live[LOW], ledger.live[HIGH])
+            reprice(
+                frame, ledger.rates, fair_price(ledger, frame), ledger.live[LOW], ledger.live[HIGH]
+            )
         forecast = slack_of(ledger)
         if tune[2] > 0 and not is_fresh and forecast + info["shortfall"] > tune[2] * info["price"]:
             is_worth = False
@@ -175,13 +181,26 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
     clear(ledger.additive)
     if is_proved and is_worth:
         space.stats[13] -= tick()  # TEMP
-        base, share = certify(space.proof, space.anchors, frame, count, ledger.additive, scratch, forecast)
+        base, share = certify(
+            space.proof, space.anchors, frame, count, ledger.additive, scratch, forecast
+        )
         space.stats[13] += tick()  # TEMP
         n_lines = space.proof.reach.shape[0] * space.proof.reach.shape[1]
-        walk.tally[0]["work"] += n_lines * (15 + (count + 1) * (20 + count + info["anchor_width"]) / 30)
+        walk.tally[0]["work"] += n_lines * (
+            15 + (count + 1) * (20 + count + info["anchor_width"]) / 30
+        )
         space.stats[1] += 1
     lg = space.log[space.stats[0] % 50000]
-    lg[0], lg[1], lg[2], lg[3], lg[4], lg[5], lg[6], lg[7] = level, is_fresh, count, share, forecast, -inf, info["sharer"], info["loss"] - info["floor"]
+    lg[0], lg[1], lg[2], lg[3], lg[4], lg[5], lg[6], lg[7] = (
+        level,
+        is_fresh,
+        count,
+        share,
+        forecast,
+        -inf,
+        info["sharer"],
+        info["loss"] - info["floor"],
+    )
     if not bound_counts(ledger, frame, floor - base):
         return PRUNED
     slack = slack_of(ledger)
@@ -198,11 +217,21 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
                 is_stale = True
                 space.stats[6] += 1
         else:
-            is_stale = share > tune[5] * info["price"] or n_open == 0 or count == 0 < info["n_units"]
-            moved = (info["loss"] - info["anchor_loss"]) * space.anchors.facts[info["slot"]]["kappa"]
-            is_stale = is_stale or moved * moved > tune[6] * info["price"] * space.anchors.facts[info["slot"]]["mass"]
+            is_stale = (
+                share > tune[5] * info["price"] or n_open == 0 or count == 0 < info["n_units"]
+            )
+            moved = (info["loss"] - info["anchor_loss"]) * space.anchors.facts[info["slot"]][
+                "kappa"
+            ]
+            is_stale = (
+                is_stale
+                or moved * moved
+                > tune[6] * info["price"] * space.anchors.facts[info["slot"]]["mass"]
+            )
             is_stale = is_stale or shortfall > tune[24]
-            is_stale = is_stale or info["width"] < tune[7] * info["anchor_width"] and slack > tune[8] * info["price"]
+            is_stale = is_stale or (
+                info["width"] < tune[7] * info["anchor_width"] and slack > tune[8] * info["price"]
+            )
         if is_stale:
             info["level"] = -1
             return AGAIN
@@ -224,7 +253,13 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
 
 @kernel
 def refit(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: int) -> int:
-    node, state, rows, fit, tune = walk.nodes[level], walk.states[level], space.rows, space.fit, space.tune
+    node, state, rows, fit, tune = (
+        walk.nodes[level],
+        walk.states[level],
+        space.rows,
+        space.fit,
+        space.tune,
+    )
     starts, q, view = space.factorisation.columns.starts, len(rows.cells) - 1, node["view"]
     frame.info[0]["level"] = -1
     rows.order[0] = len(rows.order) - 1
@@ -320,21 +355,39 @@ def refit(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: int) -
         space.stats[16] += tick()  # TEMP
         deviance = (loss * (1 - 2e-14) - removed - space.saturated[view]) * (1 - 1e-11)
         lg = space.log[50000 + space.stats[4] % 50000]  # TEMP
-        lg[0], lg[1], lg[2], lg[3], lg[4], lg[5], lg[6], lg[7] = node["n_steps"], count, deviance, gain, fall, rise, limit, is_settled  # TEMP
+        lg[0], lg[1], lg[2], lg[3], lg[4], lg[5], lg[6], lg[7] = (
+            node["n_steps"],
+            count,
+            deviance,
+            gain,
+            fall,
+            rise,
+            limit,
+            is_settled,
+        )  # TEMP
         if is_settled and fall <= 1.0:
             floor = max(floor, deviance - (1.001 + fall) * gain)
         if floor > limit:
             space.stats[5] += 1
             learn(space.lessons, state, view, floor)
             return PRUNED
-        is_proved = deviance >= tune[12] * space.unit and is_settled and fall < tune[10] and gain < tune[11] * space.unit
+        is_proved = (
+            deviance >= tune[12] * space.unit
+            and is_settled
+            and fall < tune[10]
+            and gain < tune[11] * space.unit
+        )
         node["n_steps"] += 1
         if is_proved or deviance < tune[12] * space.unit or node["n_steps"] > MOST_STEPS:
             break
         space.stats[10] -= tick()  # TEMP
         loss = search_line(rows, fit, view, count, loss, gain, rise)
         space.stats[10] += tick()  # TEMP
-        is_settled = (gain < tune[13] * space.unit or deviance - 3 * gain > limit) and fall < tune[14] and not (is_settled and removed > 0.0)
+        is_settled = (
+            (gain < tune[13] * space.unit or deviance - 3 * gain > limit)
+            and fall < tune[14]
+            and not (is_settled and removed > 0.0)
+        )
         if not goes_on(walk, 2e8):
             outcome = AGAIN
             break
@@ -362,7 +415,10 @@ def refit(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: int) -
     fill_source(source, space.builder, state, width)
     space.stats[7] += 1
     info["stamp"] = source.facts[0]["stamp"] = space.stats[7]
-    source.facts[0]["loss"], source.facts[0]["error"] = max(deviance - gain, floor), EPSILON * size * norm / smallest
+    source.facts[0]["loss"], source.facts[0]["error"] = (
+        max(deviance - gain, floor),
+        EPSILON * size * norm / smallest,
+    )
     info["floor"], info["anchor_width"], info["anchor_loss"] = floor, width, source.facts[0]["loss"]
     facts["is_proved"], facts["loss"] = is_proved, deviance
     if is_proved:
@@ -386,7 +442,11 @@ def rebuild(space: Workspace, frame: Frame, source: Source, state: States, level
 def has_dropped_sharer(space: Workspace, frame: Frame, state: States) -> bool:
     for i in range(frame.info[0]["n_units"]):
         term = frame.units[i]["term"]
-        if frame.units[i]["shares"] and state[term] == DROPPED and not space.builder.entangled[term]:
+        if (
+            frame.units[i]["shares"]
+            and state[term] == DROPPED
+            and not space.builder.entangled[term]
+        ):
             return True
     return False
 
@@ -406,7 +466,9 @@ def set_emphasis(space: Workspace, for_anchor: bool) -> None:
         for i in range(len(emphasis)):
             low, high = 1.0 + a * emphasis[i], b * emphasis[i]
             kappa = low if low > high else high
-            most = 1.0 + tune[26] * space.unit * (masses[0, i] + masses[1, i]) / (masses[0, i] * masses[1, i] + 1e-200)
+            most = 1.0 + tune[26] * space.unit * (masses[0, i] + masses[1, i]) / (
+                masses[0, i] * masses[1, i] + 1e-200
+            )
             kappa = kappa if kappa < most else most
             emphasis[i] = 1.0 / (kappa if kappa < 1e4 else 1e4)
 

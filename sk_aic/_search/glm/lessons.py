@@ -25,7 +25,9 @@ class Lessons(NamedTuple):
 
 def allocate_lessons(n_terms: int) -> Lessons:
     absent = np.empty((CAPACITY + 2, n_terms // BITS + 1), dtype=np.int64)
-    return Lessons(absent, np.empty(CAPACITY, dtype=np.int64), np.empty(CAPACITY), np.zeros(1, dtype=np.int64))
+    return Lessons(
+        absent, np.empty(CAPACITY, dtype=np.int64), np.empty(CAPACITY), np.zeros(1, dtype=np.int64)
+    )
 
 
 @kernel

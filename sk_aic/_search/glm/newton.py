@@ -141,7 +141,9 @@ def highest(values: Floats, so_far: float) -> float:
 
 
 @kernel
-def search_line(rows: Rows, fit: Fit, view: int, n_columns: int, loss: float, gain: float, rise: float) -> float:
+def search_line(
+    rows: Rows, fit: Fit, view: int, n_columns: int, loss: float, gain: float, rise: float
+) -> float:
     """Move COEF along STEP, which promises `gain`. Returns the loss, with `rows` evaluated there."""
     coef, trial = fit.vectors[COEF], fit.vectors[TRIAL]
     size, length = n_columns * (len(rows.cells) - 1), min(1.0, LONGEST_RISE / (rise + TINY))

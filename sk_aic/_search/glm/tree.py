@@ -29,7 +29,38 @@ from sk_aic._types import Floats
 
 _LONGEST_CHUNK = 512  # rows, so that a chunk of every column stays in the processor's cache
 _SPARE_BYTES = 2**26  # per worker, for its frames, and again for its anchors
-TUNE = np.array([1.5, 0.25, 0, 0.5, 2, 1.0, 0.05, 0.0, 0, 20, 0.5, 0.1, 0.5, 1.0, 1.3, 0.2, 1.1, 0.3, 1.0, 1.2, 0.1, 0.5, 0, 1, 1, 16384, 1.0, 0])
+TUNE = np.array(
+    [
+        1.5,
+        0.25,
+        0,
+        0.5,
+        2,
+        1.0,
+        0.05,
+        0.0,
+        0,
+        20,
+        0.5,
+        0.1,
+        0.5,
+        1.0,
+        1.3,
+        0.2,
+        1.1,
+        0.3,
+        1.0,
+        1.2,
+        0.1,
+        0.5,
+        0,
+        1,
+        1,
+        16384,
+        1.0,
+        0,
+    ]
+)
 STATS = []
 LOG = np.zeros((100000, 8))
 
@@ -37,7 +68,9 @@ LOG = np.zeros((100000, 8))
 class CellTree(Tree):
     fitter: MaximumLikelihood
 
-    def __init__(self, fitter: MaximumLikelihood, space: Space, near: float, views: Views | None) -> None:
+    def __init__(
+        self, fitter: MaximumLikelihood, space: Space, near: float, views: Views | None
+    ) -> None:
         """`near` is the loss of a good model."""
         super().__init__(fitter, space)
         likelihood, geometry, q = fitter.likelihood, fitter.geometry, fitter.n_predictors
@@ -46,7 +79,10 @@ class CellTree(Tree):
         offsets[::q] = scale.offsets - SCORE_MARGIN
         self.scale = scale._replace(offsets=offsets)
         self.unit = 2 * fitter.c_hat / likelihood.loss_scale(near)
-        forms = [likelihood.cells(extras) for extras in (np.empty((1, 0)) if views is None else views.log_theta[:, None])]
+        forms = [
+            likelihood.cells(extras)
+            for extras in (np.empty((1, 0)) if views is None else views.log_theta[:, None])
+        ]
         cells = [form for form in forms if form is not None]
         self.sign, self.table = cells[0].sign, _table(fitter, cells)
         self.saturated = np.array([_saturated_loss(form.counts) for form in cells])
@@ -65,7 +101,10 @@ class CellTree(Tree):
         fitter, n_terms, columns = self.fitter, len(self.rules.root), writable(self.columns)
         rows, q = allocate_rows(writable(self.table)), fitter.n_predictors
         width = min(len(self.null), q * fitter.n_rows, WIDEST)
-        n_anchors, n_frames = (int(np.clip(_SPARE_BYTES // size, 2, n_terms + 1)) for size in (anchor_bytes(fitter), 24 * width**2))
+        n_anchors, n_frames = (
+            int(np.clip(_SPARE_BYTES // size, 2, n_terms + 1))
+            for size in (anchor_bytes(fitter), 24 * width**2)
+        )
         anchors = allocate_anchors(min(n_anchors, 8), rows, width)
         STATS.append(np.zeros(26, dtype=np.int64))
         return Workspace(
@@ -92,7 +131,9 @@ class CellTree(Tree):
         )
 
     def advance(self, workspace: Workspace, walk: Walk, budget: float) -> None:
-        import time; t = time.perf_counter()  # TEMP
+        import time
+
+        t = time.perf_counter()  # TEMP
         explore(workspace, writable(self.rules), walk, budget)
         workspace.stats[24] += 2.45e9 * (time.perf_counter() - t)  # TEMP
 
@@ -113,7 +154,10 @@ def anchor_bytes(fitter: MaximumLikelihood) -> int:
 
 
 def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> Table:
-    n_chunks = -(-fitter.n_rows // int(np.clip(TUNE[25] // len(fitter.design.columns), 5 * RUN, _LONGEST_CHUNK)))
+    n_chunks = -(
+        -fitter.n_rows
+        // int(np.clip(TUNE[25] // len(fitter.design.columns), 5 * RUN, _LONGEST_CHUNK))
+    )
     length = RUN * (-(-fitter.n_rows // (n_chunks * RUN)) | 1)  # as `padded_zeros` leaves it
     n_chunks = -(-fitter.n_rows // length)
 
@@ -128,7 +172,13 @@ def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> Table:
     offset = np.zeros(fitter.n_rows) if fitter.offset is None else fitter.offset
     counts = np.array([in_chunks(form.counts) for form in cells])
     offsets = np.array([in_chunks((form.sign * offset + form.shift)[None])[:, 0] for form in cells])
-    return Table(np.roll(in_chunks(fitter.design.columns), -1, axis=1), counts, counts.sum(axis=2), offsets, TUNE[20] / fitter.n_rows)
+    return Table(
+        np.roll(in_chunks(fitter.design.columns), -1, axis=1),
+        counts,
+        counts.sum(axis=2),
+        offsets,
+        TUNE[20] / fitter.n_rows,
+    )
 
 
 def _saturated_loss(counts: Floats) -> float:

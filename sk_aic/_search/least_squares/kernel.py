@@ -5,7 +5,7 @@ from math import sqrt
 import numpy as np
 
 from sk_aic._compiled.jit import entry_point, kernel
-from sk_aic._compiled.machine import bare, dot
+from sk_aic._compiled.machine import bare, dot, knob
 from sk_aic._compiled.tableau import load
 from sk_aic._linalg.tolerances import EPSILON
 from sk_aic._search.bounds.build import (
@@ -90,7 +90,9 @@ def serves(source: Source, starts: Ints, state: States, view: int, fresh_work: i
 
 
 @kernel
-def factorise(space: Workspace, source: Source, state: States, view: int, first: int, count: int) -> None:
+def factorise(
+    space: Workspace, source: Source, state: States, view: int, first: int, count: int
+) -> None:
     """Of the listed columns, those from `first` on are open."""
     work, factor, facts = space.factorisation, space.builder.factor, source.facts[0]
     facts["loss"], facts["stamp"] = orthogonalise(work, view, first, count, factor), view + 1
@@ -120,7 +122,7 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
         walk.tally[0]["work"] += width * (20 + width / 2)
         if is_new:
             info["price"] = fair_price(ledger, frame)
-        if is_new or (attempt > 0 and width < STALE * info["diagonal_width"]):
+        if is_new or (attempt > 0 and width < knob(3) * info["diagonal_width"]):
             tighten_diagonal(frame, space.own)
             walk.tally[0]["work"] += width * width * (4 + width / 16)
         relax(frame)

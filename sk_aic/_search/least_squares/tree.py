@@ -38,7 +38,9 @@ class FactorTree(Tree):
         super().__init__(fitter, space)
         geometry, self.scale = fitter.geometry, scale
         self.columns = columns_of(factors, geometry.tolerance, geometry.starts)
-        self.problem = tableau_problem(StandIn(factors[0].T @ factors[0], geometry.starts, scale.offsets, 0.0))
+        self.problem = tableau_problem(
+            StandIn(factors[0].T @ factors[0], geometry.starts, scale.offsets, 0.0)
+        )
         self.entangled = geometry.entangled
 
     def make_ready(self, idle: Callable[[], Walk]) -> None:
