@@ -105,9 +105,11 @@ def make_tree(
     fitter: Fitter, space: Space, near: Flags, cutoff: float, control: Control
 ) -> "Tree | None":
     """For the models that score up to `cutoff`, if there can be any. `near` is a good one."""
-    from sk_aic._search.least_squares.tree import LeastSquaresTree, MixedTree
-    from sk_aic._search.minorised import minorised_tree
-    from sk_aic._search.monotone import MonotoneTree
+    with control.paused():
+        from sk_aic._search.glm.tree import CellTree, anchor_bytes
+        from sk_aic._search.least_squares.tree import LeastSquaresTree, MixedTree
+        from sk_aic._search.minorised import minorised_tree
+        from sk_aic._search.monotone import MonotoneTree
 
     if isinstance(fitter, LeastSquares):
         return LeastSquaresTree(fitter, space)
@@ -116,14 +118,15 @@ def make_tree(
         return None
     if isinstance(fitter, MixedLeastSquares) and views is not None:
         return MixedTree(fitter, space, views)
-    if isinstance(fitter, MaximumLikelihood) and isinstance(fitter.likelihood, MinorisedLikelihood):
+    if not isinstance(fitter, MaximumLikelihood):
+        return MonotoneTree(fitter, space)
+    if isinstance(fitter.likelihood, MinorisedLikelihood):
         return minorised_tree(fitter, space, cutoff, control) or MonotoneTree(fitter, space)
-    if isinstance(fitter, MaximumLikelihood) and fitter.likelihood.cells(fitter.null.extras[0]):
-        from sk_aic._search.glm.tree import CellTree, anchor_bytes
-
-        if anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES:
-            loss = fitter.least_losses(near[None], control)[0]
-            return CellTree(fitter, space, loss, views)
+    if (
+        fitter.likelihood.cells(fitter.null.extras[0])
+        and anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES
+    ):
+        return CellTree(fitter, space, fitter.least_losses(near[None], control)[0], views)
     return MonotoneTree(fitter, space)
 
 

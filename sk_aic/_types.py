@@ -1,5 +1,6 @@
 """Names for the array types that every stage passes around."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,3 +14,6 @@ States = NDArray[np.int8]
 Records = NDArray[Any]
 Objects = NDArray[Any]  # names, labels or tuples
 Columns = dict[str, NDArray[Any]]  # a table, ready for `DataFrame(...)`
+
+# Numba compiles a step again for each literal that it is passed. This hides one.
+variable: Callable[[int], Any] = np.int64

@@ -89,11 +89,15 @@ def _tuple_model(models: Any, fields: _BareTuple) -> Any:
     return extending.models.PrimitiveModel(models, fields, parts.as_pointer())
 
 
+def _is_named_tuple(kind: Any) -> bool:
+    return isinstance(kind, types.BaseNamedTuple)
+
+
 def _bare_type(kind: Any) -> Any:
     if isinstance(kind, types.Array):
         assert kind.layout == "C", "A kernel takes contiguous arrays only."
         return _BareArray(kind.dtype, kind.ndim)
-    if isinstance(kind, types.BaseNamedTuple):
+    if _is_named_tuple(kind):
         name = f"{kind.instance_class.__module__}.{kind.instance_class.__name__}"
         return _BareTuple(name, dict(zip(kind.fields, map(_bare_type, kind), strict=True)))
     return kind
@@ -104,7 +108,7 @@ def _bare_value(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         array = context.make_array(kind)(context, builder, value)
         parts = [array.data, *cgutils.unpack_tuple(builder, array.shape)]
         return cgutils.make_anonymous_struct(builder, parts)
-    if isinstance(kind, types.BaseNamedTuple):
+    if _is_named_tuple(kind):
         fields = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
         parts = [_bare_value(context, builder, *field) for field in fields]
         return cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, parts))
@@ -153,7 +157,7 @@ class _ArrayAttributes(AttributeTemplate):
 class _TupleAttributes(AttributeTemplate):
     key = _BareTuple
 
-    def generic_resolve(self, fields: _BareTuple, name: str) -> Any:
+    def generic_resolve(self, fields: _BareTuple, name: str) -> Any:  # type: ignore[override]
         return fields.fields.get(name)
 
 
@@ -374,38 +378,7 @@ set_scaled: Callable[[Floats, float, Floats, int], None] = _set_scaled
 dot: Callable[[Floats, Floats, int], float] = _dot
 # (array[:stop] > limit).sum()
 count_above: Callable[[Floats, float, int], int] = _count_above
-# For the TILE rows from `first` on: target = left[:, :n_inner] @ right[:n_inner], in either precision
+# For TILE rows from `first` on: target = left[:, :n_inner] @ right[:n_inner], in either precision
 multiply_tile: Callable[[Any, Any, Any, int, int], None] = _multiply_tile
 # For TILE rows by 3 columns from the given ones on: target += source @ source.T
 cross_tile: Callable[[Floats, Any, int, int], None] = _cross_tile
-
-
-@_intrinsic  # TEMP
-def tick(_):
-    def generate(context, builder, _, values):
-        f = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_INDEX, []), "llvm.readcyclecounter"
-        )
-        return builder.call(f, [])
-
-    return types.int64(), generate
-
-
-# TEMP
-import llvmlite.binding as _ll
-import numpy as _np
-
-KNOBS = _np.array(
-    [6.0, 3, 1.02, 0.92, 16, 0.1, 0.2, 0.0, 0.0, 0.0, 0.0, 0.35, 1.0, 1, 0.002, 0, 0, 0]
-)
-_ll.add_symbol("sk_knobs", KNOBS.ctypes.data)
-
-
-@_intrinsic
-def knob(_, i):
-    def gen(context, builder, sig, args):
-        m = builder.module
-        g = m.globals.get("sk_knobs") or ir.GlobalVariable(m, ir.DoubleType(), "sk_knobs")
-        return builder.load(builder.gep(g, [args[0]]))
-
-    return types.float64(types.int64), gen

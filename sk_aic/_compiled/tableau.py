@@ -13,7 +13,7 @@ from sk_aic._compiled.machine import add_scaled, set_scaled
 from sk_aic._compiled.matrices import eliminate, move_last
 from sk_aic._compiled.memory import padded_copy, padded_zeros
 from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules
-from sk_aic._types import Floats, Ints, Records, States
+from sk_aic._types import Floats, Ints, Records, States, variable
 
 SMALLEST_PIVOT = 1e-10  # a column with a smaller residual variance counts as dependent
 SMALLEST_LOSS = 1e-13  # what the Gram matrix can resolve
@@ -158,7 +158,7 @@ def residual_row(tableau: Tableau, column: int, row: Floats, start: int, stop: i
 def add_column(tableau: Tableau, column: int) -> None:
     size, new = len(tableau.problem.gram), tableau.totals[0]["rank"]
     row, edge = tableau.loadings[new], tableau.inverse[new]
-    residual_row(tableau, column, row, np.int64(0), size)
+    residual_row(tableau, column, row, variable(0), size)
     pivot = row[column]
     shift_residuals(tableau, row, -1.0 / pivot)
     set_scaled(row, 1.0 / pivot, row, size)
@@ -211,7 +211,7 @@ def shifted_score(tableau: Tableau, rise: float, more_rank: int, more_bias: floa
 
 @kernel
 def current_score(tableau: Tableau) -> float:
-    return shifted_score(tableau, 0.0, np.int64(0), 0.0)
+    return shifted_score(tableau, 0.0, variable(0), 0.0)
 
 
 @kernel

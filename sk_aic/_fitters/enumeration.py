@@ -234,7 +234,9 @@ class Enumeration(ABC):
             members = self.members(codes)
             return geometry.active_columns(members)[1] & aliases.are_first(members)
         are_distinct = np.ones(len(codes), dtype=bool)
-        for cluster in geometry.clusters if aliases else []:
+        if aliases is None:
+            return are_distinct
+        for cluster in geometry.clusters:
             bits = sum(1 << bit for bit, term in enumerate(self.free) if term in cluster.terms)
             keys, which = np.unique(codes & bits, return_inverse=True)
             members = self.members(keys)[:, cluster.terms]

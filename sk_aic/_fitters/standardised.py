@@ -29,7 +29,7 @@ class Layout(NamedTuple):
         own = np.take_along_axis(coef, self.order[:, None], axis=2)
         if self.rotation is None:
             return own
-        return np.linalg.solve(self.rotation, own.swapaxes(1, 2)).swapaxes(1, 2)
+        return np.asarray(np.linalg.solve(self.rotation, own.swapaxes(1, 2))).swapaxes(1, 2)
 
     def outward(self, own: Floats, size: int) -> Floats:
         """The reverse, for models × anything × the batch's columns."""

@@ -97,7 +97,7 @@ class Cluster:
         basis = self._basis(subset[self.owner])
         rank = basis.sum()
         is_dependent = rank < subset[self.owner].sum()
-        inside = np.flatnonzero(subset & self.is_inside) if is_dependent else []
+        inside = np.flatnonzero(subset & self.is_inside & is_dependent)
         is_sound = all(
             self._basis(subset[self.owner] & (self.owner != t)).sum() < rank for t in inside[::-1]
         )

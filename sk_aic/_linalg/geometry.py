@@ -143,7 +143,7 @@ class Geometry:
         if len(members) == 0 or not self.clusters:
             return []
         in_play = (members @ self._stakes >= 1).any(axis=0)
-        return list(compress(self.clusters, in_play))
+        return list(compress(self.clusters, np.ravel(in_play)))
 
     def active_columns(self, members: Flags) -> tuple[Flags, Flags]:
         """Per subset, a basis of its columns, and whether each of its terms adds to the rank."""

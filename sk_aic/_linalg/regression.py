@@ -1,7 +1,7 @@
 """Least squares of a reduced factor's last column on many subsets of the others."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -38,7 +38,8 @@ def triangles(factor: Floats, active: Flags, gram: Floats | None = None) -> tupl
     with_y = np.concatenate([~active, np.zeros((len(active), 1), dtype=bool)], axis=1)
     order = with_y.argsort(axis=1, kind="stable")[:, :width]
     if gram is not None:
-        return np.linalg.cholesky(gram[order[:, :, None], order[:, None]]).swapaxes(1, 2), order
+        lower: Any = np.linalg.cholesky(gram[order[:, :, None], order[:, None]])
+        return lower.swapaxes(1, 2), order
     stacked = factor.T[order]
     if stacked.shape[2] < width:
         stacked = np.pad(stacked, [(0, 0), (0, 0), (0, width - stacked.shape[2])])

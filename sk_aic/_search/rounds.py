@@ -95,12 +95,11 @@ class Search:
     def _round(self, nodes: Nodes, ceiling: float, until_left: float) -> Nodes:
         elapsed, n_workers = time.monotonic() - self.start, self.control.n_workers
         wait = THREAD_START_SECONDS if self.in_threads else PROCESS_START_SECONDS
-        is_inline = (
-            n_workers == 1 or elapsed < wait * (2 / n_workers) ** 0.5
-        )  # more repay a start sooner
-        seconds = (
-            min(max(elapsed, 0.02), 0.2) if is_inline else round_seconds(elapsed, self.in_threads)
-        )
+        # More workers repay their start sooner.
+        is_inline = n_workers == 1 or elapsed < wait * (2 / n_workers) ** 0.5
+        seconds = min(max(elapsed, 0.02), 0.2)
+        if not is_inline:
+            seconds = round_seconds(elapsed, self.in_threads)
         if until_left < np.inf:
             seconds = min(seconds, self.control.left - until_left)
         roaming = self._roaming(seconds) if ceiling == np.inf else None
@@ -150,29 +149,20 @@ class Search:
     def _roaming(self, seconds: float) -> Callable[[], list[Models]] | None:
         """Real fits make a short turn dear, so without promise those come ever more rarely."""
         is_eager, count = self._is_eager(), self.n_rounds
-        is_due = (
-            is_eager
-            or self.guesser.fitter.is_own_stand_in
-            or (count >= 4 and count & (count - 1) == 0)
-        )
-        if (
-            count == 0
-            or not is_due
-            or time.monotonic() - self.start < 4 * self.guesser.seconds_spent
-        ):
+        is_cheap = self.guesser.fitter.is_own_stand_in
+        is_due = is_eager or is_cheap or (count >= 4 and count.bit_count() == 1)
+        is_early = count == 0 or time.monotonic() - self.start < 4 * self.guesser.seconds_spent
+        if is_early or not is_due:
             return None
-        share = 0.7 if self.guesser.fitter.is_own_stand_in else 0.2
+        share = 0.7 if is_cheap else 0.2
         return self.guesser.roaming(count - 1, (share if is_eager else 0.02) * seconds)
 
     def _take_guesses(self, found: list[Models]) -> None:
         for models in found:
             before = self.guesser.leading_score
             self.ranking.add(models)
-            if (
-                self.guesser.note(models)
-                and self.n_rounds > 1
-                and self.guesser.leading_score < before - _HELPFUL
-            ):
+            self.guesser.note(models)
+            if self.n_rounds > 1 and self.guesser.leading_score < before - _HELPFUL:
                 self.last_helpful_round = self.n_rounds
 
     def _is_eager(self) -> bool:

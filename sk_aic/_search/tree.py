@@ -59,7 +59,8 @@ class Tree(ABC):
         self.view_scores, self.view_bounds = np.zeros(1), np.full(1, -np.inf)  # added to; at least
         self.root_coefs = np.empty(0)
         # Bounds ignore the rules, so the terms that others need are better decided early.
-        self.urgency = np.bincount(self.rules.needs[:, 1], minlength=len(self.rules.root)) + 1.0
+        self.urgency = np.ones(len(self.rules.root))
+        np.add.at(self.urgency, self.rules.needs[:, 1], 1.0)
 
     @abstractmethod
     def make_ready(self, idle: Callable[[], Walk]) -> None:
@@ -102,10 +103,8 @@ class Goal:
         records["view"], band = np.divmod(records["bucket"], n_bands)
         records["min_size"], records["max_size"] = np.array(self.bands)[band].T
         records["bound"] = np.maximum(tree.view_bounds[records["view"]], bound)
-        states, coefs = (
-            np.tile(row, (len(records), 1)) for row in (tree.rules.root, tree.root_coefs)
-        )
-        return Nodes(states, records, coefs)
+        repeats = (len(records), 1)
+        return Nodes(np.tile(tree.rules.root, repeats), records, np.tile(tree.root_coefs, repeats))
 
     def wanted(self, ranking: Ranking, ceiling: float = np.inf) -> Wanted:
         slope, is_log, floor, _ = self.tree.scale

@@ -53,9 +53,7 @@ class Worker:
                     found.append(self._fit_found())
                     ranking.add(found[-1])
                     walk = walk._replace(wanted=self.goal.wanted(ranking, self.ceiling))
-                if (
-                    turn.expired or self.clock.expired
-                ):  # only now, so that every turn gets somewhere
+                if turn.expired or self.clock.expired:  # only now, so that each turn gets somewhere
                     break
         except OutOfTime:
             if tally["n_found"] > 0:
@@ -64,8 +62,8 @@ class Worker:
 
     def _fit_found(self) -> Models:
         walk, count = self.walk, self.walk.tally[0]["n_found"]
-        found = Found(
-            *(rows[:count].copy() for rows in (walk.members, walk.losses, walk.found_coefs))
+        found = Found._make(
+            rows[:count].copy() for rows in (walk.members, walk.losses, walk.found_coefs)
         )
         models = self.tree.models(found, self.clock)
         walk.tally[0]["n_found"] = 0

@@ -96,8 +96,7 @@ def _search_tree(
     guesser = Guesser(fitter, space, ranking, control)
     guesser.seed()
     cutoff = ranking.cutoffs(len(space.rules.root)).max()
-    with control.paused():
-        tree = _plan.make_tree(fitter, space, guesser.leader, cutoff, control)
+    tree = _plan.make_tree(fitter, space, guesser.leader, cutoff, control)
     return Ending() if tree is None else Search(tree, guesser, control, tol).run()
 
 

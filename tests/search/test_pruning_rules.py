@@ -9,69 +9,74 @@ import fuzz
 import numpy as np
 import pytest
 
-from sk_aic._compiled import machine as vectors
-from sk_aic._fitters.least_squares import LeastSquares
-from sk_aic._search import nodes, walk
+from sk_aic._compiled.memory import TILE
+from sk_aic._search.bounds import verdict
 from sk_aic._search.bounds.frame import DIAGONAL
+from sk_aic._search.glm import certificate, node_fit
+from sk_aic._search.glm import kernel as glm
+from sk_aic._search.glm import tree as glm_tree
 from sk_aic._search.least_squares import kernel as least_squares
 from sk_aic._search.least_squares import scan
 from sk_aic._search.least_squares import tree as least_squares_tree
-from sk_aic._search.least_squares.workspace import Workspace
 from sk_aic._subsets.rules import DROPPED, KEPT
 
 MORE, LESS, NUDGE = 1.05, 0.95, 0.05
 
 
-class InterpretedWorkspace(Workspace):
-    examine = least_squares.examine
-    fork = least_squares.fork
-    score_leaf = least_squares.score_leaf
+class Plain:
+    """What the vector operations do."""
 
+    def add_scaled(target, factor, source, start, stop):
+        target[start:stop] += factor * source[start:stop]
 
-def add_scaled(target, factor, source, start, stop):
-    target[start:stop] += factor * source[start:stop]
+    def set_scaled(target, factor, source, stop):
+        target[:stop] = factor * source[:stop]
 
+    def dot(left, right, stop):
+        return left[:stop] @ right[:stop]
 
-def copy(target, source, stop):
-    target[:stop] = source[:stop]
+    def count_above(array, limit, stop):
+        return np.count_nonzero(array[:stop] > limit)
 
+    def multiply_tile(target, left, right, first, n_inner):
+        target[first : first + TILE] = left[first : first + TILE, :n_inner] @ right[:n_inner]
 
-def dot(left, right, stop):
-    return left[:stop] @ right[:stop]
+    def add_cross(target, source, count):
+        target[:count, :count] += source[:count] @ source[:count].T
 
+    def exp_in_place(row):
+        np.exp(row.clip(-700), out=row)
 
-def count_above(array, limit, stop):
-    return np.count_nonzero(array[:stop] > limit)
+    def log_in_place(row):
+        np.log(row, out=row)
+
+    def times(target, left, right):
+        np.multiply(left, right, out=target)
+
+    def clear(vector):
+        vector[:] = 0
 
 
 @pytest.fixture(autouse=True)
 def interpreted(monkeypatch):
-    kernels = [m for name, m in sys.modules.items() if name.startswith("sk_aic.")]
-    for operation in (add_scaled, copy, dot, count_above):
-        for module in kernels:
-            if module is not vectors and hasattr(module, operation.__name__):
-                monkeypatch.setattr(module, operation.__name__, operation)
-
-    def advance(tree, workspace, stack, budget):
-        walk.traverse(InterpretedWorkspace(*workspace), tree.rules, stack, budget)
-
-    monkeypatch.setattr(least_squares_tree.LeastSquaresTree, "advance", advance)
-    monkeypatch.setattr(least_squares_tree.LeastSquaresTree, "compile", lambda tree: None)
+    kernels = ("sk_aic._search.", "sk_aic._compiled.matrices", "sk_aic._compiled.tableau")
+    for module in [m for name, m in sys.modules.items() if name.startswith(kernels)]:
+        for name, operation in vars(Plain).items():
+            if not name.startswith("_") and hasattr(module, name):
+                monkeypatch.setattr(module, name, operation)
+    for tree, kernel in ((least_squares_tree, least_squares), (glm_tree, glm)):
+        monkeypatch.setattr(tree, "explore", np.errstate(all="ignore")(kernel.traverse))
+        monkeypatch.setattr(tree, "make_ready", lambda *_: None)
 
 
-def higher_additive_costs(rule, frame, starts, costs):
-    offset = rule(frame, starts, costs)
+def higher_costs(rule, frame, costs):
+    offset = rule(frame, costs)
     costs *= MORE
     return offset
 
 
-def lower_offset(rule, *arguments):
+def lower_result(rule, *arguments):
     return LESS * rule(*arguments)
-
-
-def higher_single_costs(rule, frame, starts, costs):
-    rule(frame, starts, costs)
-    costs *= MORE
 
 
 def lower_diagonal(rule, frame, *arguments):
@@ -79,14 +84,14 @@ def lower_diagonal(rule, frame, *arguments):
     frame.vectors[DIAGONAL] *= LESS
 
 
-def less_room(rule, space, *arguments):
-    counts = rule(space, *arguments)
-    space.ledger.room[:] *= LESS
-    return counts
+def less_room(rule, ledger, *arguments):
+    is_alive = rule(ledger, *arguments)
+    ledger.room[:] *= LESS
+    return is_alive
 
 
-def higher_score(rule, *arguments):
-    return rule(*arguments) + NUDGE
+def higher_node_bound(rule, ledger, frame, walk, level, loss):
+    rule(ledger, frame, walk, level, 1.01 * loss)
 
 
 def one_more_to_drop(rule, *arguments):
@@ -94,30 +99,24 @@ def one_more_to_drop(rule, *arguments):
     return low + (low > 0), high
 
 
-def one_fewer_to_drop(rule, terms, starts, width, *arguments):
-    low, high = rule(terms, starts, width, *arguments)
-    return low, high - (high < width)
+def one_fewer_to_drop(rule, frame, *arguments):
+    low, high = rule(frame, *arguments)
+    return low, high - (high < frame.info[0]["priced"])
 
 
 def eager(decision):
     """Take the decisions of one kind that the additive bound would make with less room."""
 
-    def decide(rule, ledger, terms, starts, state, low, high):
+    def decide(rule, ledger, frame, state):
         room = np.maximum(LESS * ledger.room, np.minimum(ledger.least, ledger.room))
         hasty = state.copy()
-        rule(ledger._replace(room=room, single=0 * ledger.single), terms, starts, hasty, low, high)
-        decided = rule(ledger, terms, starts, state, low, high)
+        rule(ledger._replace(room=room, single=0 * ledger.single), frame, hasty)
+        decided = rule(ledger, frame, state)
         extra = (hasty == decision) & (state != decision)
         state[extra] = decision
         return decided or extra.any()
 
     return decide
-
-
-def lower_top_rank(rule, space, cutoff):
-    is_new = cutoff != space.scale[0]["cutoff"]
-    rule(space, cutoff)
-    space.scale[0]["top_rank"] -= is_new
 
 
 def stricter_pair_screen(rule, tableau, first, pivot, need, margin):
@@ -128,49 +127,59 @@ def negative_margin(rule, tableau):
     return -1e-4
 
 
-def loose_terms_fit_less(rule, frame, *arguments):
-    is_built = rule(frame, *arguments)
-    frame.info[0]["loss"] *= 1.01 if frame.info[0]["n_loose"] else 1.0
-    return is_built
+def sharers_fit_less(rule, frame, *arguments):
+    rule(frame, *arguments)
+    frame.info[0]["loss"] *= 1.01 if frame.info[0]["sharer"] >= 0 else 1.0
 
 
-def smaller_heap(rule, stack, target):
-    return rule(stack, target._replace(n_models=max(1, target.n_models - 1)))
+def higher_certified_costs(rule, proof, anchors, frame, count, costs, *arguments):
+    bound = rule(proof, anchors, frame, count, costs, *arguments)
+    costs *= MORE
+    return bound
 
 
-def smaller_delta(rule, stack, target):
-    return rule(stack, target._replace(max_delta=LESS * target.max_delta))
+def higher_certified_base(rule, *arguments):
+    base, lost = rule(*arguments)
+    return base + NUDGE, lost
+
+
+def no_slack_between_views(rule, self, fitter, space, near, views):
+    rule(self, fitter, space, near, views._replace(slack=0 * views.slack - NUDGE))
+
+
+def higher_floor(rule, *arguments):
+    outcome = rule(*arguments)
+    return outcome._replace(floor=outcome.floor + NUDGE)
 
 
 ONE = {"n_models": 1, "per_size": False, "parsimony_margin": 0.0}
 FEW = ONE | {"n_models": 3}
-WITHIN_DELTA = ONE | {"n_models": 40, "max_delta": 4.0}
+LOGISTIC = FEW | {"family": "binomial", "n_terms": 5}
+COUNTS = LOGISTIC | {"family": "negative_binomial"}
 MUTANTS = {
-    "additive bound": (least_squares, "additive_costs", higher_additive_costs, "correlated", ONE),
-    "additive offset": (least_squares, "additive_costs", lower_offset, "correlated", ONE),
-    "additive, groups": (least_squares, "additive_costs", higher_additive_costs, "groups", ONE),
-    "single bound": (least_squares, "single_costs", higher_single_costs, "plain", FEW),
+    "additive bound": (least_squares, "additive_costs", higher_costs, "correlated", ONE),
+    "additive offset": (least_squares, "additive_costs", lower_result, "correlated", ONE),
+    "additive, groups": (least_squares, "additive_costs", higher_costs, "groups", ONE),
+    "single bound": (least_squares, "single_costs", higher_costs, "plain", FEW),
     "diagonal": (least_squares, "tighten_diagonal", lower_diagonal, "ties", ONE),
-    "room": (least_squares, "fill_room", less_room, "plain", ONE),
-    "node bound": (least_squares, "lowest_score", higher_score, "plain", FEW),
-    "root bound": (LeastSquares, "lowest_score", higher_score, "plain", ONE | {"criterion": 0.0}),
-    "max_features": (
-        least_squares,
-        "count_range",
-        one_more_to_drop,
-        "plain",
-        ONE | {"max_features": 4},
-    ),
-    "min_features": (least_squares, "count_range", one_fewer_to_drop, "plain", ONE),
+    "room": (least_squares, "open_ledger", less_room, "plain", ONE),
+    "node bound": (least_squares, "raise_bound", higher_node_bound, "plain", FEW),
+    "max_features": (verdict, "count_range", one_more_to_drop, "plain", ONE | {"max_features": 4}),
+    "min_features": (verdict, "count_range", one_fewer_to_drop, "plain", ONE),
     "keep a term": (least_squares, "decide_terms", eager(KEPT), "plain", FEW),
     "drop a term": (least_squares, "decide_terms", eager(DROPPED), "plain", FEW),
-    "top rank": (least_squares, "set_cutoff", lower_top_rank, "wide", ONE),
-    "loose terms": (least_squares, "build_frame", loose_terms_fit_less, "duplicates", ONE),
+    "shared directions": (least_squares, "build_frame", sharers_fit_less, "duplicates", ONE),
     "pair screen": (scan, "screen_pairs", stricter_pair_screen, "wide", ONE | {"max_features": 2}),
     "scan margin": (scan, "gram_error", negative_margin, "wide", ONE | {"max_features": 1}),
-    "n_models cutoff": (nodes, "start_walk", smaller_heap, "plain", FEW),
-    "max_delta cutoff": (nodes, "start_walk", smaller_delta, "plain", WITHIN_DELTA),
+    "certified costs": (glm, "certify", higher_certified_costs, "plain", LOGISTIC),
+    "certified base": (glm, "certify", higher_certified_base, "plain", LOGISTIC),
+    "certified, rare levels": (glm, "certify", higher_certified_costs, "rare_levels", LOGISTIC),
+    "divergence": (certificate, "sum_lines", lower_result, "plain", LOGISTIC),
+    "values of θ": (glm_tree.CellTree, "__init__", no_slack_between_views, "plain", COUNTS),
+    "floor of a fit": (node_fit, "descend", higher_floor, "plain", LOGISTIC),
 }
+for family in ("poisson", "gamma", "multinomial"):
+    MUTANTS[family] = (*MUTANTS["certified costs"][:-1], LOGISTIC | {"family": family})
 
 
 def disagrees(case):

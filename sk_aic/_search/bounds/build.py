@@ -18,7 +18,7 @@ from sk_aic._compiled.memory import padded_zeros
 from sk_aic._linalg.tolerances import EPSILON, WELL_CONDITIONED
 from sk_aic._search.bounds.frame import BETA, DIRECTION, DUAL, PLACE, THETA, Frame
 from sk_aic._subsets.rules import DROPPED, OPEN
-from sk_aic._types import Flags, Floats, Ints, Records, States
+from sk_aic._types import Flags, Floats, Ints, Records, States, variable
 
 WIDEST = 1000  # columns; building a wider frame would keep Ctrl-C waiting
 MAX_INFLATION = (
@@ -41,7 +41,7 @@ SOURCE = np.dtype(
 
 
 class Source(NamedTuple):
-    """One factorisation. The frame of any node below the one that it was made at can come from it."""
+    """One factorisation, from which the frame of any node below its own can come."""
 
     duals: Floats  # the rows of R⁻¹
     vectors: Floats
@@ -111,9 +111,9 @@ def build_frame(frame: Frame, builder: Builder, source: Source, state: States, o
     info["width"] = info["n_units"] = info["n_loose"] = info["priced"] = 0
     info["min_rank"], info["max_rank"] = 0, builder.starts[len(state)]
     info["diagonal_width"], info["price"], info["sharer"] = 0, 0.0, -1
-    first = gather_rows(builder, source, state, np.int64(DROPPED), np.int64(0))
+    first = gather_rows(builder, source, state, variable(DROPPED), variable(0))
     split_rows(
-        builder.rows, source, first, gather_rows(builder, source, state, np.int64(OPEN), first)
+        builder.rows, source, first, gather_rows(builder, source, state, variable(OPEN), first)
     )
     drops = own[len(own) - 1]
     clear(drops)

@@ -3,7 +3,7 @@
 from math import sqrt
 
 from sk_aic._compiled.jit import kernel
-from sk_aic._compiled.machine import add_scaled, dot, knob, set_scaled
+from sk_aic._compiled.machine import add_scaled, dot, set_scaled
 from sk_aic._search.bounds.frame import DIAGONAL, MIXING, MIXING_RANK, THETA, Frame
 from sk_aic._types import Floats
 
@@ -20,7 +20,7 @@ def tighten_diagonal(frame: Frame, scratch: Floats) -> None:
     """Minimise a weighted sum of `h_j / H_jj` roughly, then raise `h` until it is proved."""
     info = frame.info[0]
     width, mixing = info["width"], frame.vectors[MIXING:]
-    sweeps = int(knob(1))
+    sweeps = WARM_SWEEPS
     if info["diagonal_width"] == 0:
         sweeps = COLD_SWEEPS
         for j in range(width):
@@ -29,7 +29,7 @@ def tighten_diagonal(frame: Frame, scratch: Floats) -> None:
                 mixing[row, j] = 0.1 * scatter / sqrt(frame.inverse[j, j])
     for _ in range(sweeps):
         ascend(frame)
-    headroom = knob(2)
+    headroom = HEADROOM
     while not prove(frame, scratch, headroom):
         headroom *= 1.04 * headroom
     info["diagonal_width"] = width
@@ -48,7 +48,7 @@ def ascend(frame: Frame) -> None:
         b = dot(row, mixing[1], width) - own * mixing[1, j]
         c = dot(row, mixing[2], width) - own * mixing[2, j]
         d = dot(row, mixing[3], width) - own * mixing[3, j]
-        weight = knob(0) if frame.vectors[THETA, j] != 0.0 else 1.0
+        weight = ACTIVE_WEIGHT if frame.vectors[THETA, j] != 0.0 else 1.0
         excess = sqrt((a * a + b * b + c * c + d * d) * own / weight) + LEAST_EXCESS * own
         frame.vectors[DIAGONAL, j] = excess
         scale = 1.0 / excess
@@ -71,7 +71,7 @@ def prove(frame: Frame, scratch: Floats, headroom: float) -> bool:
         scratch[j, j] = -raised[j]
     for j in range(width):
         row = scratch[j]
-        shortfall = knob(11) * raised[j] + row[j]
+        shortfall = PIVOT_SHARE * raised[j] + row[j]
         if not shortfall < raised[j] and headroom < 1e100:
             return False
         raised[j] += max(shortfall, 0.0)

@@ -9,7 +9,7 @@ from sk_aic._compiled.jit import kernel
 from sk_aic._compiled.machine import add_scaled, dot, set_scaled
 from sk_aic._compiled.memory import padded_copy, padded_zeros
 from sk_aic._subsets.rules import DROPPED, KEPT
-from sk_aic._types import Flags, Floats, Ints, States
+from sk_aic._types import Flags, Floats, Ints, States, variable
 
 
 class Columns(NamedTuple):
@@ -32,7 +32,7 @@ class Factorisation(NamedTuple):
 def columns_of(factors: Floats, tolerance: Floats, starts: Ints) -> Columns:
     """`factors` is views × rows × columns."""
     n_rows = factors.shape[1]
-    heights = n_rows - factors.any(axis=0)[::-1].argmax(axis=0)
+    heights = n_rows - np.flip(factors.any(axis=0), 0).argmax(axis=0)
     heights[-1] = n_rows
     return Columns(padded_copy(factors.swapaxes(1, 2)), heights, tolerance, starts)
 
@@ -105,7 +105,7 @@ def rank_of_kept(work: Factorisation, state: States, entangled: Flags, scratch: 
         work.trial[term] = state[term] if entangled[term] else DROPPED
         if state[term] == KEPT and not entangled[term]:
             others += starts[term + 1] - starts[term]
-    count = list_columns(starts, work.trial, np.int64(KEPT), work.order, np.int64(0))
-    orthogonalise(work, np.int64(0), count, count, scratch)
+    count = list_columns(starts, work.trial, variable(KEPT), work.order, variable(0))
+    orthogonalise(work, variable(0), count, count, scratch)
     rank = kept_rank(work, work.trial)
     return others + rank if rank >= 0 else -1

@@ -57,8 +57,6 @@ INFO = np.dtype(
         ("slot", "i8"),  # outside least squares: the anchor that it was built from ...
         ("stamp", "i8"),
         ("anchor_width", "i8"),
-        ("anchor_loss", "f8"),
-        ("shortfall", "f8"),
         ("floor", "f8"),  # ... and a proved bound on `loss`, which is only a forecast there
     ]
 )

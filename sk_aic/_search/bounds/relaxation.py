@@ -10,13 +10,18 @@ The choice of `w` affects only how strong that is.
 from math import copysign, exp, sqrt
 
 from sk_aic._compiled.jit import kernel
-from sk_aic._compiled.machine import add_scaled, knob
+from sk_aic._compiled.machine import add_scaled
 from sk_aic._linalg.tolerances import TINY
 from sk_aic._search.bounds.frame import BETA, DIAGONAL, DUAL, PLACE, THETA, Frame
 from sk_aic._types import Floats
 
-SWEEPS = 4
+SWEEPS = 16
+SETTLED = 0.002  # of the price; a sweep that moves θ by less is the last
 LEAST_COUPLING = 1e-9  # of `h G − 1`, which rounding could take below zero
+
+# What a term that the relaxation leaves out counts for in branching. Tuned on real tables.
+COST_CLAIM = 0.1
+BASE_CLAIM = 0.2
 
 
 @kernel
@@ -24,7 +29,7 @@ def relax(frame: Frame) -> None:
     """Choose `w` for the frame's price, by coordinate descent on θ from the last choice."""
     info, places, diagonal = frame.info[0], frame.indices[PLACE], frame.vectors[DIAGONAL]
     price, is_plain = info["price"], info["width"] == info["n_units"] == info["priced"]
-    for _ in range(int(knob(4))):
+    for _ in range(SWEEPS):
         moved = 0.0
         for j in range(info["width"] if is_plain else 0):  # the root is off the critical path
             pull = pull_on(frame, j)
@@ -38,7 +43,7 @@ def relax(frame: Frame) -> None:
             for direction in range(unit["first"], unit["stop"]):
                 pull = pull_on(frame, places[direction])
                 moved += move(frame, places[direction], pull, abs(pull) * surplus)
-        if moved < knob(14) * price:
+        if moved < SETTLED * price:
             return
 
 
@@ -58,8 +63,6 @@ def move(frame: Frame, j: int, pull: float, surplus: float) -> float:
         gain = diagonal / max(diagonal * own - 1.0, LEAST_COUPLING)
         target = copysign(min(max(surplus, 0.0) * gain, abs(pull) * (1.0 / own)), pull)
         step = theta[j] - target
-        if knob(9) > 0 and target * theta[j] > 0 and (target - knob(9) * step) * target > 0:
-            step *= 1 + knob(9)
         add_scaled(frame.vectors[DUAL], step, frame.gram[j], 0, frame.info[0]["width"])
         theta[j] -= step
         return step * step * own
@@ -117,22 +120,25 @@ def single_costs(frame: Frame, costs: Floats) -> None:
 
 
 @kernel
+def is_blind(frame: Frame) -> bool:
+    """Whether the bound can charge nothing for some term. Then the `sharer` is branched on."""
+    info = frame.info[0]
+    n_blind = info["n_loose"]
+    for i in range(info["n_units"] if info["sharer"] >= 0 else 0):
+        n_blind += frame.units[i]["stop"] == frame.units[i]["first"]
+    return n_blind > 0
+
+
+@kernel
 def choose_branch(frame: Frame, single: Floats, urgency: Floats) -> int:
     """The term that matters most, favouring collinear ones: deciding them tightens `h`."""
     info = frame.info[0]
-    n_blind = info["n_loose"]  # terms that the bound can charge nothing for
-    for i in range(info["n_units"] if info["sharer"] >= 0 else 0):
-        n_blind += (
-            frame.units[i]["stop"] - frame.units[i]["first"] <= knob(10) * frame.units[i]["shares"]
-        )
-    if n_blind > 0 or (info["sharer"] >= 0 and knob(13) == 0):
-        return info["sharer"]
     best, best_score = 0, -1.0
     for i in range(info["n_units"]):
         unit, score = frame.units[i], 0.0
         for direction in range(unit["first"], unit["stop"]):
             j = frame.indices[PLACE, direction]
-            background = (knob(5) * single[i] + knob(6) * info["price"]) * frame.inverse[j, j]
+            background = (COST_CLAIM * single[i] + BASE_CLAIM * info["price"]) * frame.inverse[j, j]
             theta = frame.vectors[THETA, j]
             score += (theta * theta + background) * frame.gram[j, j]
         if score * urgency[unit["term"]] > best_score:

@@ -37,7 +37,7 @@ class Ledger(NamedTuple):
 
 
 def allocate_ledger(size: int) -> Ledger:
-    return Ledger(*padded_zeros(6, size + 2), np.zeros(2, dtype=np.int64))
+    return Ledger._make([*padded_zeros(6, size + 2), np.zeros(2, dtype=np.int64)])
 
 
 @kernel

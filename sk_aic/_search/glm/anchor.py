@@ -22,7 +22,7 @@ MASS = 0
 RATIO = 1
 EMPHASIS = 2
 
-FACTS = np.dtype([("is_proved", "i8"), ("loss", "f8"), ("mass", "f8"), ("kappa", "f8")])
+FACTS = np.dtype([("is_proved", "i8"), ("loss", "f8"), ("mass", "f8"), ("damping", "f8")])
 
 
 class Anchors(NamedTuple):
@@ -83,7 +83,7 @@ def drop_anchor(
             anchors.facts[slot]["mass"] += dot(lines[MASS], lines[EMPHASIS], lines.shape[1])
             for i in range(lines.shape[1]):
                 total += lines[MASS, i]
-            anchors.facts[slot]["kappa"] = total / (anchors.facts[slot]["mass"] + TINY)
+            anchors.facts[slot]["damping"] = total / (anchors.facts[slot]["mass"] + TINY)
             fill_basis(anchors.basis[slot, place], anchors.products, rows.cells, size - first + 1)
 
 

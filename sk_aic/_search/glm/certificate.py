@@ -29,7 +29,6 @@ from sk_aic._compiled.machine import (
     dot,
     multiply_tile,
     set_scaled,
-    tick,  # TEMP
 )
 from sk_aic._compiled.matrices import add_cross, clear
 from sk_aic._compiled.memory import TILE, padded_zeros
@@ -48,11 +47,19 @@ from sk_aic._search.bounds.frame import (
 )
 from sk_aic._search.bounds.relaxation import target_of
 from sk_aic._search.glm.anchor import EMPHASIS, MASS, RATIO, Anchors, Singles
-from sk_aic._types import Floats
+from sk_aic._types import Floats, variable
 
 MOST_SHRINKAGE = 0.999  # of a mass; the rest is room for rounding in single precision
 SINGLE_ERROR = 4e-6  # of a sum of a chunk's products in single precision, relative to its norms
 BOX_SWEEPS = 6
+
+# These shape the moves, and so affect only how strong the bound is.
+PAY = 1.5  # a strong unit's move is cut to what pays this many prices ...
+DECISIVE_PAY = 1.2  # ... or this multiple of what would force the unit in ...
+LONGEST_MOVE = 0.3  # ... if that takes less than this share of a unit's part of the mass
+STRONG = 1.05  # in prices; the parabola is centred on keeping a unit that costs more
+FRACTIONAL = 0.02  # how far from 0 and 1 a z₀ must be for its `h` to count more
+OVERCUT = 1e-4  # ends `shorten` in a few passes
 
 # Rows of `Certificate.spans`: the sums of a line's moves.
 LOWEST = 0
@@ -78,11 +85,9 @@ class Certificate(NamedTuple):
     vectors: Floats
     spare: Floats
     weights: Singles
-    tune: Floats
-    stats: Floats  # TEMP
 
 
-def allocate_certificate(anchors: Anchors, n_terms: int, tune, stats) -> Certificate:
+def allocate_certificate(anchors: Anchors, n_terms: int) -> Certificate:
     _, n_chunks, width, length = anchors.basis.shape
     return Certificate(
         np.zeros((n_terms + TILE + 1, width), dtype=np.float32),
@@ -93,8 +98,6 @@ def allocate_certificate(anchors: Anchors, n_terms: int, tune, stats) -> Certifi
         padded_zeros(5, max(n_terms + 1, width)),
         padded_zeros(8, length),
         np.empty(length, dtype=np.float32),
-        tune,
-        stats,  # TEMP
     )
 
 
@@ -110,9 +113,9 @@ def certify(
 ) -> tuple[float, float]:
     """Fill in the `costs` of the first `count` units; the others cost nothing.
 
-    Returns the loss that they add to, and the share of the moves that was feasible.
+    Returns the loss that they add to, and about what shortening the moves has cost.
     """
-    info, corners = frame.info[0], frame_at(proof.corners, np.int64(0))
+    info, corners = frame.info[0], frame_at(proof.corners, variable(0))
     slot, point, slope = info["slot"], proof.vectors[POINT], proof.vectors[SLOPE]
     corners.info[0]["width"] = corners.info[0]["diagonal_width"] = count
     choose_moves(
@@ -121,14 +124,14 @@ def certify(
         corners,
         anchors.positions[slot],
         slack,
-        proof.tune[17] * anchors.facts[slot]["mass"] / (count + 1),
+        LONGEST_MOVE * anchors.facts[slot]["mass"] / (count + 1),
     )
     is_cut = make_moves(proof, anchors, slot, count, info["anchor_width"])
     divergence = sum_lines(proof, anchors, corners, slot, info["anchor_width"], is_cut)
-    share = 0.0
+    lost = 0.0
     for i in range(count + 1):
         cut = 1.0 - proof.vectors[LENGTH, i]
-        share += 0.5 * abs(slope[i]) * cut * cut
+        lost += 0.5 * abs(slope[i]) * cut * cut
         slope[i] *= proof.vectors[LENGTH, i]
     value = anchors.facts[slot]["loss"] + slope[count] - divergence
     size, linear = sqrt(corners.inverse[count, count]), abs(slope[count]) + divergence
@@ -143,7 +146,7 @@ def certify(
     if value > info["floor"]:
         info["floor"] = value
     clear(costs)
-    return value - take_tangent(proof, frame, corners, costs, scratch), share
+    return value - take_tangent(proof, frame, corners, costs, scratch), lost
 
 
 @kernel
@@ -181,13 +184,13 @@ def add_unit_move(
         cost += target_of(frame, j) * target_of(frame, j) / frame.vectors[DIAGONAL, j]
         used += target_of(frame, j) * frame.vectors[DUAL, j]
     strength = cost / (info["price"] * unit["priced"])
-    length = 1.0 - sqrt(max(1.0 - proof.tune[0] / strength, 0.0))
-    decisive = 1.0 / strength + proof.tune[18] * max(slack, 0.0) / cost
-    longer = 1.0 - sqrt(max(1.0 - proof.tune[19] * decisive, 0.0))
+    length = 1.0 - sqrt(max(1.0 - PAY / strength, 0.0))
+    decisive = 1.0 / strength + max(slack, 0.0) / cost
+    longer = 1.0 - sqrt(max(1.0 - DECISIVE_PAY * decisive, 0.0))
     if decisive < 1.0 and slack > 0.0 and longer > length and longer * longer * cost < longest:
         length = longer
-    point = min(max(used / cost, 0.0), 1.0) * (strength < 1.05)
-    proof.vectors[POINT, i], corners.vectors[THETA, i] = point, 0.02 < point < 0.98
+    point = min(max(used / cost, 0.0), 1.0) * (strength < STRONG)
+    proof.vectors[POINT, i], corners.vectors[THETA, i] = point, FRACTIONAL < point < 1 - FRACTIONAL
     for row in range(MIXING, N_VECTORS):
         corners.vectors[row, i] = 0.0
     for direction in range(unit["first"], unit["stop"]):
@@ -211,13 +214,9 @@ def make_moves(proof: Certificate, anchors: Anchors, slot: int, count: int, widt
             anchors.basis[slot, chunk],
             anchors.lines[slot, chunk],
         )
-        proof.stats[19] -= tick()  # TEMP
         for row in range(0, count + 1, TILE):
             multiply_tile(moves, proof.coordinates, basis, row, width)
-        proof.stats[19] += tick()  # TEMP
-        proof.stats[20] -= tick()  # TEMP
         sum_moves(proof, chunk, count, proof.vectors[WHOLE])
-        proof.stats[20] += tick()  # TEMP
         low, high, reach = (
             proof.spans[chunk, LOWEST],
             proof.spans[chunk, HIGHEST],
@@ -234,9 +233,7 @@ def make_moves(proof: Certificate, anchors: Anchors, slot: int, count: int, widt
         for i in range(len(excess) if count_above(excess, MOST_SHRINKAGE, len(excess)) else 0):
             for side in range(2 if excess[i] > MOST_SHRINKAGE else 0):
                 factor = ratio[i] if side else -1.0
-                proof.stats[23] -= tick()  # TEMP
                 shorten(proof, moves, i, count, factor, MOST_SHRINKAGE - factor * step[i])
-                proof.stats[23] += tick()  # TEMP
                 is_cut = True
     return is_cut
 
@@ -261,21 +258,19 @@ def sum_moves(proof: Certificate, chunk: int, count: int, lengths: Floats) -> No
 def shorten(
     proof: Certificate, moves: Singles, line: int, count: int, factor: float, room: float
 ) -> None:
-    """Take most from the moves that load the line most for what they gain, and none from the rest."""
+    """Take most from the moves that load the line most for what they gain."""
     lengths, gains = proof.vectors[LENGTH], proof.vectors[SLOPE]
     for _ in range(count + 2):
         excess, total = -room, TINY
         for unit in range(count + 1):
             load = max(factor * moves[unit, line], 0.0) * (lengths[unit] > 0.0)
-            excess, total = (
-                excess + load * lengths[unit],
-                total + load * load / (abs(gains[unit]) + TINY),
-            )
+            excess += load * lengths[unit]
+            total += load * load / (abs(gains[unit]) + TINY)
         if excess <= 0.0:
             return
         for unit in range(count + 1):
-            cut = (excess + 1e-4) * max(factor * moves[unit, line], 0.0) / (abs(gains[unit]) + TINY)
-            lengths[unit] = max(lengths[unit] - cut / total, 0.0)
+            part = max(factor * moves[unit, line], 0.0) / (abs(gains[unit]) + TINY) / total
+            lengths[unit] = max(lengths[unit] - part * (excess + OVERCUT), 0.0)
 
 
 @kernel
@@ -295,9 +290,7 @@ def sum_lines(
             anchors.basis[slot, chunk, width],
         )
         if is_cut:
-            proof.stats[20] -= tick()  # TEMP
             sum_moves(proof, chunk, count, lengths)
-            proof.stats[20] += tick()  # TEMP
         own, centre, last, drops = (
             proof.spare[0],
             proof.spans[chunk, CENTRE],
@@ -306,9 +299,7 @@ def sum_lines(
         )
         for i in range(len(own)):
             own[i] = 1.0 + step[i] + centre[i] + drops * last[i]
-        proof.stats[21] -= tick()  # TEMP
         divergence += fit_parabolas(proof, chunk, lines)
-        proof.stats[21] += tick()  # TEMP
         slopes, roots, masses = proof.spare[2], proof.spare[4], lines[MASS]
         for i in range(len(weights)):
             weights[i], last[i] = roots[i], masses[i] * slopes[i] / (roots[i] + TINY)
@@ -316,9 +307,7 @@ def sum_lines(
             row, length = moves[unit], np.float32(lengths[unit])
             for i in range(len(row)):
                 row[i] *= length * weights[i]
-        proof.stats[22] -= tick()  # TEMP
         add_cross(corners.inverse, moves, count + 1)
-        proof.stats[22] += tick()  # TEMP
     for i in range(count):
         for j in range(i):
             corners.inverse[i, j] = corners.inverse[j, i]

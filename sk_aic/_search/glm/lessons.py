@@ -10,7 +10,7 @@ import numpy as np
 
 from sk_aic._compiled.jit import kernel
 from sk_aic._subsets.rules import DROPPED, KEPT
-from sk_aic._types import Floats, Ints, States
+from sk_aic._types import Floats, Ints, States, variable
 
 CAPACITY = 4096  # the oldest are forgotten
 BITS = 62  # of a word
@@ -20,7 +20,7 @@ class Lessons(NamedTuple):
     absent: Ints  # lessons × words of a bit mask; the last two rows are scratch
     views: Ints
     floors: Floats
-    count: Ints  # one number
+    n_learned: Ints  # one number
 
 
 def allocate_lessons(n_terms: int) -> Lessons:
@@ -32,9 +32,9 @@ def allocate_lessons(n_terms: int) -> Lessons:
 
 @kernel
 def learn(lessons: Lessons, state: States, view: int, floor: float) -> None:
-    row = lessons.count[0] % CAPACITY
-    lessons.count[0] += 1
-    fill_mask(lessons.absent[row], state, np.int64(DROPPED))
+    row = lessons.n_learned[0] % CAPACITY
+    lessons.n_learned[0] += 1
+    fill_mask(lessons.absent[row], state, variable(DROPPED))
     lessons.views[row], lessons.floors[row] = view, floor
 
 
@@ -43,9 +43,9 @@ def apply_lessons(lessons: Lessons, state: States, view: int, limit: float) -> i
     """Keep each term that a model within `limit` cannot also lack. Returns how many, or −1 if
     there is no such model."""
     dropped, kept, n_kept = lessons.absent[CAPACITY], lessons.absent[CAPACITY + 1], 0
-    fill_mask(dropped, state, np.int64(DROPPED))
-    fill_mask(kept, state, np.int64(KEPT))
-    for row in range(min(lessons.count[0], CAPACITY)):
+    fill_mask(dropped, state, variable(DROPPED))
+    fill_mask(kept, state, variable(KEPT))
+    for row in range(min(lessons.n_learned[0], CAPACITY)):
         n_left, place, bit = 0, 0, 0
         for word in range(len(kept)):
             left = lessons.absent[row, word] & ~dropped[word]

@@ -7,20 +7,20 @@ Every step whose masses stay positive already proves a bound.
 from math import copysign, sqrt
 from typing import NamedTuple
 
-import numpy as np
-
 from sk_aic._compiled.jit import kernel
 from sk_aic._compiled.machine import add_scaled, count_above, dot, set_scaled
 from sk_aic._compiled.matrices import clear
 from sk_aic._compiled.memory import padded_zeros
 from sk_aic._linalg.tolerances import EPSILON, TINY
 from sk_aic._search.glm.rows import Rows, curve, evaluate, fill_hessian, relative_moves, times
-from sk_aic._types import Floats
+from sk_aic._types import Floats, variable
 
 MOST_GROWTH = 2e3  # of an entry of R⁻¹; past it, a row of R is computed from the data again
 NULL_PIVOT = 1e-12  # a tenth of the smallest that `Geometry` lets add to a rank
 NOISY_LOADING = 1e-13  # a smaller one is not worth a pass over its column
 LONGEST_RISE = 30.0  # in the log of a mass, at which a line search starts
+SEPARATING = 1.15  # towards separation a step gains a quarter more than promised, and can go on
+LEAST_PROGRESS = 0.02
 
 # Rows of `Fit.vectors`.
 COEF = 0
@@ -88,7 +88,7 @@ def recompute_row(rows: Rows, fit: Fit, j: int, n_columns: int, norm: float) -> 
     for i in range(j):
         residual[i] = residual[i] if abs(residual[i]) > NOISY_LOADING else 0.0
         null += 8 * EPSILON * abs(residual[i])
-    if sqrt(curve(rows, residual, j // q + 1, np.int64(0), product)) < null * norm:
+    if sqrt(curve(rows, residual, j // q + 1, variable(0), product)) < null * norm:
         return 0.0
     square = curve(rows, residual, j // q + 1, n_columns, product)
     solve_transposed(factor, product, j, n_columns * q)
@@ -144,7 +144,7 @@ def highest(values: Floats, so_far: float) -> float:
 def search_line(
     rows: Rows, fit: Fit, view: int, n_columns: int, loss: float, gain: float, rise: float
 ) -> float:
-    """Move COEF along STEP, which promises `gain`. Returns the loss, with `rows` evaluated there."""
+    """Move COEF along STEP, which promises `gain`. Returns the loss, and evaluates `rows`."""
     coef, trial = fit.vectors[COEF], fit.vectors[TRIAL]
     size, length = n_columns * (len(rows.cells) - 1), min(1.0, LONGEST_RISE / (rise + TINY))
     start, has_moved = loss, False
@@ -154,8 +154,7 @@ def search_line(
         reached = evaluate(rows, view, trial, n_columns)
         if reached < loss:
             set_scaled(coef, 1.0, trial, size)
-            # Towards separation a step gains a quarter more than it promised, and can go on.
-            if start - reached < 1.15 * gain or loss - reached < 0.02 * gain:
+            if start - reached < SEPARATING * gain or loss - reached < LEAST_PROGRESS * gain:
                 return reached
             loss, has_moved = reached, True
         elif has_moved:

@@ -18,9 +18,7 @@ from sk_aic._compiled.memory import TILE, padded_zeros
 from sk_aic._linalg.tolerances import TINY
 from sk_aic._types import Floats, Ints
 
-# An empty cell with less mass is set aside, which can only lower the loss. Separation then shows
-# as plain dependence among the columns, on the cells that are left.
-DEAD_MASS = 1e-5
+DEAD_SHARE = 0.005  # a cell with more of its row's trials is never set aside
 LEAST_SHARE = 1e-12  # of its count, that a cell's mass is raised to, so that it keeps a curvature
 
 
@@ -31,7 +29,7 @@ class Table(NamedTuple):
     counts: Floats  # views × chunks × cells
     trials: Floats  # views × chunks
     offsets: Floats  # likewise
-    dead_mass: float
+    dead_mass: float  # an empty cell with less is set aside
 
 
 class Rows(NamedTuple):
@@ -51,9 +49,12 @@ def allocate_rows(table: Table) -> Rows:
     return Rows(
         table,
         np.empty(n_columns, dtype=np.int64),
-        *padded_zeros(2, n_chunks, n_cells, length),
+        padded_zeros(n_chunks, n_cells, length),
+        padded_zeros(n_chunks, n_cells, length),
         padded_zeros(n_chunks, length),
-        *(padded_zeros(count, length) for count in (n_cells, 5, n_columns + TILE)),
+        padded_zeros(n_cells, length),
+        padded_zeros(5, length),
+        padded_zeros(n_columns + TILE, length),
         padded_zeros(n_columns + TILE, n_columns + TILE),
     )
 
@@ -124,7 +125,8 @@ def set_aside(rows: Rows, view: int) -> float:
         for cell in range(len(rows.cells)):
             share, count = rows.shares[chunk, cell], table.counts[view, chunk, cell]
             for i in range(len(share)):
-                is_dead = (count[i] == 0.0) & (share[i] < 0.005) & (share[i] * trials[i] < dead)
+                is_light = (share[i] < DEAD_SHARE) & (share[i] * trials[i] < dead)
+                is_dead = (count[i] == 0.0) & is_light
                 gone[i] += share[i] if is_dead else 0.0
                 share[i] = 0.0 if is_dead else share[i]
         for i in range(len(left)):

@@ -17,10 +17,11 @@ from sk_aic._search.bounds.frame import allocate_frames
 from sk_aic._search.bounds.verdict import allocate_ledger
 from sk_aic._search.glm.anchor import allocate_anchors
 from sk_aic._search.glm.certificate import allocate_certificate
-from sk_aic._search.glm.kernel import Workspace, explore
+from sk_aic._search.glm.kernel import explore
 from sk_aic._search.glm.lessons import allocate_lessons
 from sk_aic._search.glm.newton import allocate_fit
 from sk_aic._search.glm.rows import Table, allocate_rows
+from sk_aic._search.glm.workspace import Workspace
 from sk_aic._search.tree import Found, Tree
 from sk_aic._search.walk import Walk
 from sk_aic._subsets.ranking import Models
@@ -29,40 +30,9 @@ from sk_aic._types import Floats
 
 _LONGEST_CHUNK = 512  # rows, so that a chunk of every column stays in the processor's cache
 _SPARE_BYTES = 2**26  # per worker, for its frames, and again for its anchors
-TUNE = np.array(
-    [
-        1.5,
-        0.25,
-        0,
-        0.5,
-        2,
-        1.0,
-        0.05,
-        0.0,
-        0,
-        20,
-        0.5,
-        0.1,
-        0.5,
-        1.0,
-        1.3,
-        0.2,
-        1.1,
-        0.3,
-        1.0,
-        1.2,
-        0.1,
-        0.5,
-        0,
-        1,
-        1,
-        16384,
-        1.0,
-        0,
-    ]
-)
-STATS = []
-LOG = np.zeros((100000, 8))
+_CHUNK_ENTRIES = 2**14
+_MOST_ANCHORS = 8
+_DEAD_MASS = 0.1  # over all rows; setting cells aside costs a bound at most twice this
 
 
 class CellTree(Tree):
@@ -85,11 +55,11 @@ class CellTree(Tree):
         ]
         cells = [form for form in forms if form is not None]
         self.sign, self.table = cells[0].sign, _table(fitter, cells)
-        self.saturated = np.array([_saturated_loss(form.counts) for form in cells])
+        self.saturated: Floats = np.array([_saturated_loss(form.counts) for form in cells])
         if views is not None:
             self.view_scores = np.array([form.constant for form in cells]) - views.slack
             self.view_bounds = fitter.misfit(views.least_loss) + fitter.penalty.min() - SCORE_MARGIN
-        self.null = self._inward(fitter.null.coef[0])
+        self.null: Floats = self._inward(fitter.null.coef[0])
         self.root_coefs = self.null if fitter.full is None else self._inward(fitter.full.coef[0])
         self.columns = columns_of(geometry.factor[None], geometry.tolerance, geometry.starts)
         self.entangled = geometry.entangled
@@ -105,14 +75,13 @@ class CellTree(Tree):
             int(np.clip(_SPARE_BYTES // size, 2, n_terms + 1))
             for size in (anchor_bytes(fitter), 24 * width**2)
         )
-        anchors = allocate_anchors(min(n_anchors, 8), rows, width)
-        STATS.append(np.zeros(26, dtype=np.int64))
+        anchors = allocate_anchors(min(n_anchors, _MOST_ANCHORS), rows, width)
         return Workspace(
             urgency=writable(self.urgency),
             rows=rows,
             fit=allocate_fit(width, len(self.null)),
             anchors=anchors,
-            proof=allocate_certificate(anchors, min(n_terms, width), TUNE, STATS[-1]),
+            proof=allocate_certificate(anchors, min(n_terms, width)),
             factorisation=allocate_factorisation(columns),
             builder=allocate_builder(q * columns.starts, writable(self.entangled), width),
             sources=allocate_sources(len(anchors.basis), n_terms, width),
@@ -124,18 +93,12 @@ class CellTree(Tree):
             unit=float(self.unit),
             n_rows=fitter.n_rows,
             n_fixed=int(fitter.has_intercept),
-            stats=STATS[-1],
-            log=LOG,
+            n_anchored=np.zeros(1, dtype=np.int64),
             lessons=allocate_lessons(n_terms),
-            tune=TUNE,
         )
 
     def advance(self, workspace: Workspace, walk: Walk, budget: float) -> None:
-        import time
-
-        t = time.perf_counter()  # TEMP
         explore(workspace, writable(self.rules), walk, budget)
-        workspace.stats[24] += 2.45e9 * (time.perf_counter() - t)  # TEMP
 
     def models(self, found: Found, clock: Clock) -> Models:
         members = self.space.firsts(found.members)
@@ -156,7 +119,7 @@ def anchor_bytes(fitter: MaximumLikelihood) -> int:
 def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> Table:
     n_chunks = -(
         -fitter.n_rows
-        // int(np.clip(TUNE[25] // len(fitter.design.columns), 5 * RUN, _LONGEST_CHUNK))
+        // int(np.clip(_CHUNK_ENTRIES // len(fitter.design.columns), 5 * RUN, _LONGEST_CHUNK))
     )
     length = RUN * (-(-fitter.n_rows // (n_chunks * RUN)) | 1)  # as `padded_zeros` leaves it
     n_chunks = -(-fitter.n_rows // length)
@@ -177,7 +140,7 @@ def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> Table:
         counts,
         counts.sum(axis=2),
         offsets,
-        TUNE[20] / fitter.n_rows,
+        _DEAD_MASS / fitter.n_rows,
     )
 
 

@@ -2,10 +2,8 @@
 
 from math import sqrt
 
-import numpy as np
-
 from sk_aic._compiled.jit import entry_point, kernel
-from sk_aic._compiled.machine import bare, dot, knob
+from sk_aic._compiled.machine import bare, dot
 from sk_aic._compiled.tableau import load
 from sk_aic._linalg.tolerances import EPSILON
 from sk_aic._search.bounds.build import (
@@ -22,6 +20,7 @@ from sk_aic._search.bounds.frame import Frame, catch_up, fork_frame, frame_at
 from sk_aic._search.bounds.relaxation import (
     additive_costs,
     choose_branch,
+    is_blind,
     relax,
     reprice,
     single_costs,
@@ -39,10 +38,10 @@ from sk_aic._search.least_squares.scan import scan
 from sk_aic._search.least_squares.workspace import Workspace, score_leaf
 from sk_aic._search.walk import AGAIN, PRUNED, Walk, first_open, traversal
 from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, count_states
-from sk_aic._types import Ints, States
+from sk_aic._types import Ints, States, variable
 
 REUSABLE_ERROR = 1e-10  # a source with more comes from near copies, which a node below may lack
-STALE = 0.97  # the diagonal is recomputed once the frame has shrunk to this share
+STALE = 0.92  # the diagonal is recomputed once the frame has shrunk to this share
 
 
 @kernel
@@ -54,10 +53,10 @@ def examine(space: Workspace, rules: Rules, walk: Walk, level: int) -> int:
         score_leaf(space, walk, level, state)
     if n_open == 0 or places_left < 0:
         return PRUNED
-    frame, source = frame_at(space.frames, level), source_at(space.sources, np.int64(0))
+    frame, source = frame_at(space.frames, level), source_at(space.sources, variable(0))
     if not catch_up(frame, level, state, n_open):
-        first = list_columns(work.columns.starts, state, np.int64(KEPT), work.order, np.int64(0))
-        count = list_columns(work.columns.starts, state, np.int64(OPEN), work.order, first)
+        first = list_columns(work.columns.starts, state, variable(KEPT), work.order, variable(0))
+        count = list_columns(work.columns.starts, state, variable(OPEN), work.order, first)
         is_shallow = places_left <= 2 < n_open == count - first and node["view"] == 0
         if is_shallow and load(space.tableau, state):
             scan(space, rules, walk, level, places_left == 2)
@@ -122,7 +121,7 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
         walk.tally[0]["work"] += width * (20 + width / 2)
         if is_new:
             info["price"] = fair_price(ledger, frame)
-        if is_new or (attempt > 0 and width < knob(3) * info["diagonal_width"]):
+        if is_new or (attempt > 0 and width < STALE * info["diagonal_width"]):
             tighten_diagonal(frame, space.own)
             walk.tally[0]["work"] += width * width * (4 + width / 16)
         relax(frame)
@@ -132,7 +131,7 @@ def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: i
         if decide_terms(ledger, frame, walk.states[level]):
             return AGAIN
     raise_bound(ledger, frame, walk, level, info["loss"])
-    return choose_branch(frame, ledger.single, space.urgency)
+    return info["sharer"] if is_blind(frame) else choose_branch(frame, ledger.single, space.urgency)
 
 
 @kernel

@@ -3,8 +3,6 @@
 from math import nan
 from typing import NamedTuple
 
-import numpy as np
-
 from sk_aic._compiled.jit import kernel
 from sk_aic._compiled.tableau import Tableau
 from sk_aic._search.bounds.build import Builder, Source
@@ -13,7 +11,7 @@ from sk_aic._search.bounds.frame import Frame
 from sk_aic._search.bounds.verdict import Ledger
 from sk_aic._search.walk import AT_RANK, Walk, record
 from sk_aic._subsets.rules import KEPT
-from sk_aic._types import Floats, States
+from sk_aic._types import Floats, States, variable
 
 
 class Workspace(NamedTuple):
@@ -30,7 +28,7 @@ class Workspace(NamedTuple):
 @kernel
 def score_leaf(space: Workspace, walk: Walk, level: int, state: States) -> None:
     work, node = space.factorisation, walk.nodes[level]
-    count = list_columns(work.columns.starts, state, np.int64(KEPT), work.order, np.int64(0))
+    count = list_columns(work.columns.starts, state, variable(KEPT), work.order, variable(0))
     loss = orthogonalise(work, node["view"], count, count, space.own)
     rank = kept_rank(work, state)
     walk.tally[0]["work"] += 200 + count * count * (4 + work.residuals.shape[1] / 16)
