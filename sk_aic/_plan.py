@@ -43,6 +43,9 @@ _AUTO_TERMS, _MOST_TERMS = 20, 31  # ... and up to which weights are summed: una
 _AS_QUICK_AS_SEARCH = 0.03
 _AUTO_SECONDS, _MOST_SECONDS = 0.5, 40.0  # ... done for weights: unasked, and if asked
 
+_SMALL_WORK = 1e7  # subsets × rows × (columns / 13)²: half a second of logistic fits
+_SMALL_ALLOWANCE = 10
+
 _SECONDS_PER_ENUMERATED_MODEL = 2e-8
 _MOST_ANCHOR_BYTES = 2**30  # past this, the additive bound would take more memory than it is worth
 
@@ -166,11 +169,9 @@ def _weighing(options: Options, fitter: Fitter, space: Space, shifts: bool) -> M
     if not can_search(fitter, space):
         return Method.LIST
     insists, seconds = options.insists_on_weights, listing_seconds(fitter, space)
-    limit = (
-        min(_MOST_SECONDS, max(options.max_time * 2 / 3, _AUTO_SECONDS))
-        if insists
-        else _AUTO_SECONDS
-    )
+    limit = _AUTO_SECONDS * (_SMALL_ALLOWANCE if _is_small(fitter, space) else 1)
+    if insists:
+        limit = max(limit, min(_MOST_SECONDS, options.max_time * 2 / 3))
     if isinstance(fitter, LeastSquares) and _suits_enumeration(fitter.geometry, space, seconds):
         limit /= 1 if insists else 10  # least-squares searches are so quick that this would show
         is_linear = fitter.family.link == IDENTITY or not (options.average or shifts)
@@ -180,6 +181,14 @@ def _weighing(options: Options, fitter: Fitter, space: Space, shifts: bool) -> M
     if seconds <= limit:
         return Method.LIST
     return Method.SAMPLE if insists else None
+
+
+def _is_small(fitter: Fitter, space: Space) -> bool:
+    """A problem of a given shape has its weights unasked in the dearer families too."""
+    if not isinstance(fitter, MaximumLikelihood):
+        return False
+    breadth = max(min(fitter.geometry.n_columns + 1, 60) / 13, 1.0)
+    return space.size * max(fitter.n_rows, 400) * breadth**2 <= _SMALL_WORK
 
 
 def _suits_enumeration(geometry: Geometry, space: Space, listing_seconds: float) -> bool:

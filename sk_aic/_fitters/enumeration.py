@@ -5,18 +5,19 @@ one; after that they are visited in turn, so memory does not grow with the numbe
 """
 
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sk_aic._control import Clock
 from sk_aic._fitters.least_squares import LeastSquares
+from sk_aic._linalg.dependence import Cluster
 from sk_aic._linalg.tolerances import SMALLEST_TOLERANCE, TINY, WELL_CONDITIONED, gram_is_accurate
 from sk_aic._subsets.ranking import Models, Ranking, concatenate, nth_lowest
 from sk_aic._subsets.rules import KEPT, OPEN, has_links, links_hold
 from sk_aic._subsets.space import Space
-from sk_aic._types import Flags, Floats, Ints
+from sk_aic._types import Flags, Floats, Ints, States
 
 _BATCH_CELLS = 2**16
 _MOST_JOINED = 13  # terms that vary within a batch
@@ -160,8 +161,8 @@ class Enumeration(ABC):
     """Calls `leaves` on every batch that reaches `last_level`, and `join` on the way back up."""
 
     def __init__(self, fitter: LeastSquares, space: Space, clock: Clock) -> None:
-        self.fitter, self.rules, self.clock = fitter, space.search_rules, clock
-        self.aliases, rules = space.aliases, self.rules
+        self.fitter, self.aliases, self.clock = fitter, space.aliases, clock
+        self.rules = rules = space.rules._replace(root=space.search_rules.root)
         geometry, states = fitter.geometry, rules.root.tolist()
         starts = geometry.starts.tolist()
         forced, free = (
@@ -236,13 +237,27 @@ class Enumeration(ABC):
         are_distinct = np.ones(len(codes), dtype=bool)
         if aliases is None:
             return are_distinct
-        for cluster in geometry.clusters:
-            bits = sum(1 << bit for bit, term in enumerate(self.free) if term in cluster.terms)
-            keys, which = np.unique(codes & bits, return_inverse=True)
-            members = self.members(keys)[:, cluster.terms]
-            firsts, _, is_sound = aliases.within(cluster, members)
-            are_distinct &= (is_sound & (firsts == members).all(axis=1))[which]
+        for cluster, bits, verdicts in self._verdicts:
+            keys = codes & bits
+            own = verdicts.take(keys)
+            if not own.all():
+                new = np.unique(keys[own == 0])
+                members = self.members(new)[:, cluster.terms]
+                firsts, _, is_sound = aliases.within(cluster, members)
+                verdicts[new] = np.where(is_sound & (firsts == members).all(axis=1), 1, -1)
+                own = verdicts.take(keys)
+            are_distinct &= own > 0
         return are_distinct
+
+    @cached_property
+    def _verdicts(self) -> list[tuple[Cluster, int, States]]:
+        """Per cluster, its terms' bits, and by those bits of a code: 1 if it is distinct, −1 if
+        not, and 0 until it is met. Those terms come first, so the tables are short."""
+        verdicts = []
+        for cluster in self.fitter.geometry.clusters:
+            bits = sum(1 << bit for bit, term in enumerate(self.free) if term in cluster.terms)
+            verdicts.append((cluster, bits, np.zeros(bits + 1, dtype=np.int8)))
+        return verdicts
 
     def _open(self, key: tuple[Any, ...]) -> Opening:
         factor = self.fitter.geometry.factor.take([*self.columns, -1], axis=1)

@@ -52,6 +52,7 @@ class Tree(ABC):
 
     releases_gil = True
     scale: Scale  # with offsets by rank in coefficients
+    least_found = 4  # before a walk pauses to have them fitted
     highest_loss = HUGE  # no model has a higher one
 
     def __init__(self, fitter: Fitter, space: Space) -> None:
@@ -93,7 +94,8 @@ class Goal:
         own = np.where(is_allowed, tree.scale.offsets, np.inf)
         by_view = tree.view_scores[:, None, None] + np.array([own, lowest_from_each_rank(own)])
         self.offsets = by_view.repeat(len(self.bands), axis=0)
-        self.enough = min(max(ranking.n_models // 2, 4) * len(self.bands), _MOST_FOUND)
+        per_band = max(ranking.n_models // 2, tree.least_found)
+        self.enough = min(per_band * len(self.bands), _MOST_FOUND)
 
     def roots(self, bound: float) -> Nodes:
         """The first view's come last, and so are searched first."""
