@@ -1,32 +1,28 @@
-"""Repeats the whole selection on resamples of the rows."""
+"""Repeats the whole selection on resamples of the rows, and tabulates what it chose."""
 
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch, check_random_state
 
-from sk_aic._control import Control, warn
-from sk_aic._design.dataset import read_dataset
-from sk_aic._design.resampling import Source, source_of
-from sk_aic._options import Options, check_count, check_jobs, read_options
-from sk_aic._results.build import INTERCEPT, in_data_units
+from sk_aic._control import Control, one_blas_thread, warn
+from sk_aic._design.dataset import Dataset, read_dataset
+from sk_aic._design.resampling import source_of
+from sk_aic._options import check_count, check_jobs, read_options
+from sk_aic._results.build import INTERCEPT
 from sk_aic._selector import AICSubsetSelector
-from sk_aic._stages.run import Run, run
-from sk_aic._types import Columns, Flags, Floats, Ints
+from sk_aic._stages.prepare import prepare
+from sk_aic._stages.repeat import Repeater, Winner
+from sk_aic._types import Columns, Ints
 
-_PERCENTILES = (50.0, 2.5, 97.5)
+_PERCENTILES = {"median": 50.0, "lower": 2.5, "upper": 97.5}
 _ROUNDS = 20  # between which progress is shown
-
-
-class Winner(NamedTuple):
-    members: Flags
-    coef: Floats  # linear predictors × (intercept, design columns)
-    is_proved: bool
+_TASKS_PER_WORKER = 4  # in a single round, so that a slow resample leaves no worker idle for long
 
 
 def bootstrap_selection(
@@ -64,12 +60,14 @@ def bootstrap_selection(
         term_names, inclusion_frequency : ndarray
             The share of the resamples that select each term.
         models : dict of ndarray
-            `terms` and `frequency`, commonest first.
+            `terms` and `frequency`, commonest first; with several families, `family` too.
         coefficients : dict of ndarray
             `name`, `median`, and the 95% percentile interval `lower` to `upper`. A term that was
-            not selected counts as 0.
+            not selected counts as 0. A resample that lacks a level has no say in the coefficients
+            that depend on that level.
         n_resamples, n_failed, n_unproved : int
-            Shares are of the resamples that did not fail.
+            Shares are of the resamples that did not fail. An unproved one counts with the best
+            model that it found. Either kind gives a warning.
 
     Examples
     --------
@@ -81,56 +79,49 @@ def bootstrap_selection(
     """
     if not isinstance(selector, AICSubsetSelector):
         raise TypeError(
-            f"selector must be an AICSubsetSelector, not {type(selector).__name__}. In a Pipeline, pass that step with its transformed X."
+            f"selector must be an AICSubsetSelector, not {type(selector).__name__}. In a Pipeline, "
+            "pass that step with its transformed X."
         )
     check_count(n_resamples, "n_resamples")
     check_jobs(n_jobs)
-    options = replace(
-        read_options(vars(selector)),
-        n_models=1,
-        max_delta=np.inf,
-        per_size=False,
-        compute_weights=False,
-        average=False,
-    )
-    source = source_of(read_dataset(options, X, y, sample_weight), options.intercept)
-    seeds = check_random_state(random_state).randint(2**31, size=n_resamples)
-    outcomes = _select_in_rounds(options, source, seeds, Control(np.inf, n_jobs, verbose))
+    seeds = check_random_state(random_state).randint(2**62, size=n_resamples, dtype=np.int64)
+    repeater = _repeater(selector, X, y, sample_weight)
+    outcomes = _select_in_rounds(repeater, seeds, Control(np.inf, n_jobs, verbose))
     winners = [outcome for outcome in outcomes if isinstance(outcome, Winner)]
-    n_unproved = sum(not winner.is_proved for winner in winners)
-    _report([outcome for outcome in outcomes if isinstance(outcome, str)], n_unproved, n_resamples)
-    names, members = (
-        source.data.candidates.terms.names,
-        np.array([winner.members for winner in winners]),
-    )
+    _report(winners, [outcome for outcome in outcomes if isinstance(outcome, str)])
+    data = repeater.source.data
     return Bunch(
-        term_names=np.array(names, dtype=object),
-        inclusion_frequency=members.mean(axis=0),
-        models=_model_frequencies(names, members),
-        coefficients=_percentiles(options, source, np.array([winner.coef for winner in winners])),
+        term_names=np.array(data.candidates.terms.names, dtype=object),
+        inclusion_frequency=np.mean([winner.members for winner in winners], axis=0),
+        models=_model_frequencies(data, winners),
+        coefficients=_percentiles(repeater, winners),
         n_resamples=n_resamples,
         n_failed=n_resamples - len(winners),
-        n_unproved=n_unproved,
+        n_unproved=sum(not winner.is_proved for winner in winners),
     )
 
 
-def _select_in_rounds(
-    options: Options, source: Source, seeds: Ints, control: Control
-) -> list[Winner | str]:
+def _repeater(selector: AICSubsetSelector, X: Any, y: Any, sample_weight: Any) -> Repeater:
+    """Input that `fit` would refuse is refused here, once."""
+    options = read_options(vars(selector))
+    source = source_of(read_dataset(options, X, y, sample_weight))
+    # Only the winner is wanted. The groups have been read, and may not pickle.
+    options = replace(options, n_models=1, max_delta=np.inf, per_size=False, groups=None)
+    options = replace(options, compute_weights=False, average=False)
+    with one_blas_thread():
+        return Repeater(options, source, prepare(options, source.data, Control(np.inf, 1, 0)))
+
+
+def _select_in_rounds(repeater: Repeater, seeds: Ints, control: Control) -> list[Winner | str]:
     outcomes, n_workers = list[Winner | str](), control.n_workers
     n_rounds = _ROUNDS if control.shows_progress else 1
+    n_tasks = n_workers * (_TASKS_PER_WORKER if n_rounds == 1 < n_workers else 1)
     try:
         with control.workers(threads=False) as run_tasks:
+            control.report("resampling", 0.0)
             for own in np.array_split(seeds, min(n_rounds, -(-len(seeds) // n_workers))):
-                shares = filter(
-                    len,
-                    np.array_split(
-                        own, n_workers if n_rounds > 1 or n_workers == 1 else 4 * n_workers
-                    ),
-                )
-                for part in run_tasks(
-                    [partial(_select_each, options, source, share) for share in shares]
-                ):
+                shares = np.array_split(own, min(n_tasks, len(own)))
+                for part in run_tasks([partial(repeater.select, share) for share in shares]):
                     outcomes += part
                 control.report("resampling", len(outcomes) / len(seeds))
     finally:
@@ -138,79 +129,51 @@ def _select_in_rounds(
     return outcomes
 
 
-def _select_each(options: Options, source: Source, seeds: Ints) -> list[Winner | str]:
-    """A resample that fails gives its reason."""
-    outcomes: list[Winner | str] = []
-    for seed in seeds:
-        try:
-            data = source.resample(options, np.random.default_rng(seed))
-            outcomes.append(_winner(run(options, data, Control(options.max_time, 1, 0)), source))
-        except ValueError as error:
-            outcomes.append(str(error))
-    return outcomes
-
-
-def _winner(finished: Run, source: Source) -> Winner:
-    """A coefficient that the resample cannot estimate is NaN, as is one against a lost reference."""
-    fitter, members = finished.fitter, finished.ranked.selected.members
-    coef = in_data_units(finished, fitter.estimate(members)[1].coef[0])
-    if fitter.geometry.n_columns < len(source.estimable):
-        matrix, is_fitted = (
-            finished.data.design.rows.read(slice(None)),
-            np.isin(source.estimable, fitter.geometry.columns),
-        )
-        for term in members[0].nonzero()[0]:
-            own = finished.data.design.term_columns[term]
-            lost = np.intersect1d(own, source.estimable[~is_fitted])
-            coef[:, 1 + lost] = np.nan
-            if matrix[:, lost].any():
-                coef[:, [0, *np.add(own, 1)]] = np.nan
-    return Winner(members[0], coef, finished.is_proved)
-
-
-def _report(failures: list[str], n_unproved: int, n_resamples: int) -> None:
+def _report(winners: list[Winner], failures: list[str]) -> None:
+    total = len(winners) + len(failures)
     if failures:
-        message = f"{len(failures)} of {n_resamples} resamples failed. The commonest reason: {Counter(failures).most_common(1)[0][0]}"
-        if len(failures) == n_resamples:
-            raise ValueError(message)
-        warn(UserWarning(message))
-    if n_unproved:
-        warn(
-            ConvergenceWarning(
-                f"The minimum is not proved in {n_unproved} of {n_resamples} resamples. Their best models were counted. Raise max_time."
-            )
+        message = f"{len(failures)} of {total} resamples failed"
+        reason = f"The commonest reason: {Counter(failures).most_common(1)[0][0]}"
+        if not winners:
+            raise ValueError(f"{message}. {reason}")
+        warn(UserWarning(f"{message}, and the result is of the others. {reason}"))
+    if n_unproved := sum(not winner.is_proved for winner in winners):
+        n_stopped = sum(winner.timed_out for winner in winners)
+        cause = (
+            f"max_time stopped {n_stopped} of them: raise it."
+            if n_stopped
+            else "They stopped within tol, or some of their fits did not converge."
         )
+        message = f"The minimum is not proved in {n_unproved} of {total} resamples"
+        warn(ConvergenceWarning(f"{message}, whose best models were counted. {cause}"))
 
 
-def _model_frequencies(names: list[str], members: Flags) -> Columns:
-    subsets, counts = zip(
-        *Counter(tuple(compress(names, row)) for row in members).most_common(), strict=True
-    )
-    return {
-        "terms": np.fromiter(subsets, dtype=object),
-        "frequency": np.array(counts) / len(members),
-    }
+def _model_frequencies(data: Dataset, winners: list[Winner]) -> Columns:
+    names = data.candidates.terms.names
+    counter = Counter((tuple(compress(names, w.members.tolist())), w.family) for w in winners)
+    models, counts = zip(*counter.most_common(), strict=True)
+    table: Columns = {"terms": np.fromiter((terms for terms, _ in models), dtype=object)}
+    if len(data.families) > 1:
+        table["family"] = np.array([data.families[own].name for _, own in models], dtype=object)
+    return table | {"frequency": np.array(counts) / len(winners)}
 
 
-def _percentiles(options: Options, source: Source, coef: Floats) -> Columns:
-    data = source.data
-    shown = [-1] * (
-        options.intercept and data.families[0].has_intercept
-    ) + source.estimable.tolist()
-    names, values = (
-        np.array([*data.design.column_names, INTERCEPT], dtype=object)[shown],
-        coef[:, :, np.add(shown, 1).astype(int)],
-    )
-    values = values.reshape(len(coef), -1)
-    is_known, percentiles = (
-        ~np.isnan(values).all(axis=0),
-        np.full((len(_PERCENTILES), values.shape[1]), np.nan),
-    )
-    percentiles[:, is_known] = np.nanpercentile(values[:, is_known], _PERCENTILES, axis=0)
-    table = {
-        "name": np.tile(names, coef.shape[1]),
-        **dict(zip(("median", "lower", "upper"), percentiles, strict=True)),
-    }
+def _percentiles(repeater: Repeater, winners: list[Winner]) -> Columns:
+    """Links set the scale of coefficients, so only the one that wins most often is counted."""
+    data = repeater.source.data
+    links = [data.families[winner.family].link for winner in winners]
+    commonest = Counter(links).most_common(1)[0][0]
+    coef = np.array([w.coef for w, link in zip(winners, links, strict=True) if link == commonest])
+    shown = 1 + np.sort(repeater.geometry.columns)
+    if repeater.options.intercept and data.families[0].has_intercept:
+        shown = np.append(0, shown)
+    names = np.array([INTERCEPT, *data.design.column_names], dtype=object)[shown]
+    values = coef[:, :, shown].reshape(len(coef), -1)
+    is_known = ~np.isnan(values).all(axis=0)
+    percentiles = np.full((len(_PERCENTILES), len(is_known)), np.nan)
+    percentiles[:, is_known] = np.nanpercentile(values[:, is_known], [*_PERCENTILES.values()], 0)
+    table = {"name": np.tile(names, coef.shape[1])}
+    table |= zip(_PERCENTILES, percentiles, strict=True)
     if coef.shape[1] > 1 and data.response.classes is not None:
         table["class"] = np.repeat(data.response.classes[1:], len(names))
     return table

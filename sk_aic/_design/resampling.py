@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sk_aic._design.dataset import Dataset, Grouping, check_groupings, geometry_of, read_response
+from sk_aic._design.dataset import Dataset, Grouping, check_groupings, read_response
 from sk_aic._linalg.reduction import Rows
 from sk_aic._options import Options
 from sk_aic._types import Floats, Ints
@@ -12,59 +12,52 @@ from sk_aic._types import Floats, Ints
 
 class Source(NamedTuple):
     data: Dataset
-    matrix: Floats
-    estimable: Ints  # the design columns that can have a coefficient in the whole data
+    matrix: Floats  # its design
 
-    def resample(self, options: Options, rng: np.random.Generator) -> Dataset:
-        """Where weights repeat rows, a row that is drawn twice is fitted once."""
-        data, groupings = self.data, []
+    @property
+    def weights_repeat_rows(self) -> bool:
+        return self.data.weights.kind == "frequency" or not self.data.weights.are_given
+
+    def draw(self, seed: int) -> Ints:
+        """How often each row is drawn. A frequency weight counts as that many rows."""
+        rng, weights, n_rows = np.random.default_rng(seed), self.data.weights, len(self.matrix)
+        if weights.are_given and self.weights_repeat_rows:
+            total = weights.values.sum()
+            return rng.multinomial(int(total), weights.values / total)
+        return np.bincount(rng.integers(n_rows, size=n_rows), minlength=n_rows)
+
+    def resample(self, options: Options, seed: int) -> Dataset:
+        """Where weights can say so, a row that is drawn twice is fitted once."""
+        data, groupings = self.data, list[Grouping]()
         if data.groupings:
-            rows, groupings = _whole_groups(data.groupings, rng)
+            rows, groupings = _whole_groups(data.groupings, np.random.default_rng(seed))
             outcomes = data.outcomes.take(rows)
-        elif data.weights.are_given and data.weights.kind != "frequency":
-            rows = np.sort(rng.integers(len(self.matrix), size=len(self.matrix)))
+        elif self.weights_repeat_rows and (data.weights.are_given or not options.refits):
+            counts = self.draw(seed)
+            rows = np.flatnonzero(counts)
             outcomes = data.outcomes.take(rows)
+            outcomes = outcomes._replace(weights=counts[rows] * 1.0, weight_type="frequency")
         else:
-            total = data.weights.values.sum()
-            counts = rng.multinomial(int(total), data.weights.values / total)
-            rows = counts.nonzero()[0]
-            if options.refits and not data.weights.are_given:  # the estimator may take no weights
-                rows = rows.repeat(counts[rows])
+            rows = np.repeat(np.arange(len(self.matrix)), self.draw(seed))
             outcomes = data.outcomes.take(rows)
-            if len(rows) < total:
-                outcomes = outcomes._replace(
-                    weights=counts[rows].astype(float), weight_type="frequency"
-                )
         target = outcomes.target()
-        response = read_response(options, target)[1]
-        if data.response.classes is not None and len(response.classes) < len(data.response.classes):  # type: ignore[arg-type]
-            raise ValueError("The resample lacks a class of y.")
-        design = data.design._replace(
-            rows=Rows(len(rows), self.matrix[rows].__getitem__, data.design.rows.epsilon)
-        )
-        offset = None if data.offset is None else data.offset[rows]
+        design = Rows(len(rows), self.matrix[rows].__getitem__, data.design.rows.epsilon)
         return data._replace(
-            design=design,
-            response=response,
+            design=data.design._replace(rows=design),
+            response=read_response(options, target)[1],
             weights=target.weights,
-            offset=offset,
+            offset=None if data.offset is None else data.offset[rows],
             groupings=groupings,
         )
 
 
-def source_of(data: Dataset, intercept: bool) -> Source:
+def source_of(data: Dataset) -> Source:
     """It holds nothing that a worker could not be sent."""
-    matrix, design = np.asarray(data.design.rows.read(slice(None)), dtype=float), data.design
-    estimable = np.sort(geometry_of(data, data.response.values, intercept).columns)
-    rows = design.rows._replace(read=matrix.__getitem__)
+    matrix = np.asarray(data.design.rows.read(slice(None)), dtype=float)
+    design = data.design._replace(rows=data.design.rows._replace(read=matrix.__getitem__))
     candidates = data.candidates._replace(terms=data.candidates.terms._replace(spelled=None))
-    return Source(
-        data._replace(
-            table=data.table.replacing({}), design=design._replace(rows=rows), candidates=candidates
-        ),
-        matrix,
-        estimable,
-    )
+    table = data.table.replacing({})
+    return Source(data._replace(table=table, design=design, candidates=candidates), matrix)
 
 
 def _whole_groups(
@@ -80,8 +73,7 @@ def _whole_groups(
     for grouping in groupings:
         count = len(grouping.levels)
         is_nested = len(np.unique(outer * count + grouping.codes)) == count
-        levels, codes = np.unique(
-            grouping.codes[rows] + count * copies * is_nested, return_inverse=True
-        )
+        keys = grouping.codes[rows] + count * copies * is_nested
+        levels, codes = np.unique(keys, return_inverse=True)
         resampled.append(grouping._replace(levels=levels.tolist(), codes=codes))
     return rows, check_groupings(resampled)

@@ -5,17 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from sk_aic._design.table import Labels, Table
+from sk_aic._design.table import Table
 from sk_aic._design.terms import find
-from sk_aic._displays.base import AS_TYPED, OTHER, SELECTED, Display
+from sk_aic._design.typical import typical_rows
+from sk_aic._displays.base import AS_TYPED, SELECTED, Display
 from sk_aic._families import FAMILIES
 from sk_aic._options import check_count
 from sk_aic._results.intervals import predict_interval
 from sk_aic._results.prediction import read_blocks
-from sk_aic._results.state import Predictor
-from sk_aic._results.tables import are_slopes, coefficient_labels, coefficient_table
+from sk_aic._results.state import Fitted
+from sk_aic._results.tables import (
+    AMBIGUOUS,
+    are_slopes,
+    coefficient_labels,
+    coefficient_table,
+    format_p_value,
+)
 from sk_aic._selector import AICSubsetSelector, state_of
-from sk_aic._types import Floats, Objects
+from sk_aic._types import Floats, Ints, Objects
+
+# The spans of a log axis up to which all ticks have room for a label, and those at 2 and 5.
+_UNDER_A_DECADE, _FEW_DECADES = 4, 1000
+_CROWDED = 50  # characters in the names of all levels, past which they are turned upright
 
 
 class CoefficientDisplay(Display):
@@ -81,13 +92,19 @@ class CoefficientDisplay(Display):
         what = FAMILIES[fitted["family_"]].ratio.capitalize() if exponentiate else "Coefficient"
         whose = "in the selected model" if kind == "best" else f"({kind} average)"
         label = f"{what}{' per SD' * standardize} {whose}, with {100 * level:g}% interval"
+        names, ambiguous = coefficient_labels(table), np.flatnonzero(table.get("is_ambiguous", []))
+        for row in ambiguous:
+            names[row] += f" {AMBIGUOUS}"
+        if len(ambiguous):
+            label += f"\n{AMBIGUOUS} means different things in different models"
+        if kind == "best":
+            label += f"\nIntervals{' and p-values' * p_values} ignore the selection"
         return cls(
-            names=coefficient_labels(table),
+            names=names,
             estimate=table["estimate"],
             lower=table["lower"],
             upper=table["upper"],
-            label=label
-            + "\nIntervals and p-values ignore the selection" * (p_values and kind == "best"),
+            label=label,
             are_ratios=exponentiate,
             p_values=table["p_value"] if p_values else None,
         ).plot(ax)
@@ -106,35 +123,31 @@ class CoefficientDisplay(Display):
         """
         ax, rows = self._axes(ax, self.names), np.arange(len(self.names))
         if self.are_ratios:
-            ax.set_xscale("log")
-            ax.xaxis.set_major_formatter("{x:g}")
+            _use_log_scale(ax)
         ax.grid(axis="y", color="0.92")
         ax.set_axisbelow(True)
         ax.axvline(float(self.are_ratios), color="0.6", linewidth=0.8)
         ax.plot(self.estimate, rows, "o", color=SELECTED, markersize=4)
+        self._draw_intervals(ax, rows)
+        for row, p_value in enumerate([] if self.p_values is None else self.p_values):
+            text = f"p = {format_p_value(p_value, 2)}".replace("= <", "< ")
+            ax.text(1.03, row, text, transform=ax.get_yaxis_transform(), va="center", fontsize=8)
+        ax.set_xlabel(self.label)
+        return self
+
+    def _draw_intervals(self, ax: Any, rows: Ints) -> None:
         ends, least = np.array([self.lower, self.upper]), 0.0 if self.are_ratios else -np.inf
         is_open = (ends == least) | (ends == np.inf)
-        ax.update_datalim(
-            [(end, 0) for end in ends[~is_open & np.isfinite(ends)]] or np.empty((0, 2)),
-            updatey=False,
-        )
+        closed = ends[~is_open & np.isfinite(ends)]
+        ax.update_datalim(np.column_stack([closed, 0 * closed]), updatey=False)
         ax.autoscale_view(scaley=False)
-        edges = np.array(ax.set_xlim(ax.get_xlim()))
+        edges = np.array(ax.get_xlim())
+        if is_open.any():
+            ax.set_xlim(edges)  # the arrows stay at the edge
         ax.hlines(rows, *np.where(is_open, edges[:, None], ends), color=SELECTED)
         for edge, own, marker in zip(edges, is_open, "<>", strict=True):
             if own.any():
                 ax.plot(np.full(own.sum(), edge), rows[own], marker, color=SELECTED, clip_on=False)
-        for row, p_value in enumerate([] if self.p_values is None else self.p_values):
-            ax.text(
-                1.02,
-                row,
-                f"p = {p_value:.2g}",
-                transform=ax.get_yaxis_transform(),
-                va="center",
-                fontsize=8,
-            )
-        ax.set_xlabel(self.label)
-        return self
 
 
 class EffectDisplay(Display):
@@ -184,7 +197,8 @@ class EffectDisplay(Display):
         ----------
         selector : AICSubsetSelector
         X : array or data frame
-            Gives that column's range, and the others' median or commonest level.
+            Gives that column's range, and the others' median or commonest level. A grouping of
+            `random_intercepts` is held at no effect.
         feature : str or int
             The column's name or index.
         level : float, default=0.95
@@ -200,28 +214,23 @@ class EffectDisplay(Display):
         """
         check_count(n_points, "n_points")
         fitted, table = state_of(selector), selector._read(X)
-        predictor, j = fitted["_predictor"], find(feature, table.names, "feature")
-        grid, values = _grid(predictor, table, j, n_points)
-        interval = predict_interval(
-            predictor, read_blocks(predictor, grid, selector.handle_unknown), level, "mean"
+        predictor, varied = fitted["_predictor"], find(feature, table.names, "feature")
+        grouped, offset = [j for j, _ in predictor["groupings"]], predictor["offset"]
+        held = [*predictor["inputs"], *grouped, *([] if offset is None else [offset])]
+        grid, values = typical_rows(table, predictor["coding"], held, grouped, varied, n_points)
+        is_typical = np.array([j != varied for j in grouped], dtype=bool)[:, None]
+        blocks = (  # a typical group is a new one, with no effect
+            block._replace(levels=np.where(is_typical, -1, block.levels))
+            for block in read_blocks(predictor, Table(grid), selector.handle_unknown)
         )
-        family, is_one = FAMILIES[fitted["family_"]], interval["estimate"].ndim == 1
-        what = (
-            "Risk score"
-            if family.is_censored
-            else "Probability"
-            if family.is_classifier
-            else "Mean response"
-        )
-        if is_one and family.is_classifier and not predictor["is_proportion"]:
-            what += f" of {fitted['classes_'][1]}"
-        label, classes = (
-            f"{what}, with {100 * level:g}% interval",
-            None if is_one else fitted["classes_"],
-        )
-        del interval["std_error"]
+        interval = predict_interval(predictor, blocks, level, "mean")
+        is_one = interval.pop("std_error").ndim == 1
         return cls(
-            feature=table.names[j], values=values, label=label, classes=classes, **interval
+            feature=table.names[varied],
+            values=values,
+            label=f"{_what_is_predicted(fitted)}, with {100 * level:g}% interval",
+            classes=None if is_one else fitted["classes_"],
+            **interval,
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> "EffectDisplay":
@@ -236,80 +245,56 @@ class EffectDisplay(Display):
         -------
         display : EffectDisplay
         """
-        ax, lines, is_numeric = self._axes(ax), [], self.values.dtype != object
-        curves = (
-            np.array([self.estimate, self.lower, self.upper]).reshape(3, len(self.values), -1).T
-        )
-        for number, (estimate, lower, upper) in enumerate(curves.swapaxes(1, 2)):
+        ax, are_levels = self._axes(ax), self.values.dtype == object
+        curves = np.reshape([self.estimate, self.lower, self.upper], (3, len(self.values), -1))
+        count, lines = curves.shape[2], []
+        for number, (estimate, lower, upper) in enumerate(curves.transpose(2, 0, 1)):
             colour = SELECTED if self.classes is None else f"C{number}"
-            if is_numeric:
-                ax.fill_between(
-                    self.values,
-                    lower,
-                    upper,
-                    color=OTHER if self.classes is None else colour,
-                    alpha=0.35,
-                    linewidth=0,
-                )
-                lines += ax.plot(self.values, estimate, color=colour)
-            else:
-                places = np.arange(len(estimate)) + 0.5 * ((number + 0.5) / len(curves) - 0.5)
+            if are_levels:
+                places = np.arange(len(estimate)) + 0.5 * ((number + 0.5) / count - 0.5)
                 ax.vlines(places, lower, upper, color=colour)
                 lines += ax.plot(places, estimate, "o", color=colour)
-        if not is_numeric:
-            is_crowded = sum(len(str(value)) for value in self.values) > 50
-            for each in ax.get_shared_x_axes().get_siblings(ax):
-                each.set_xticks(
-                    range(len(self.values)),
-                    map(str, self.values),
-                    rotation=90 * is_crowded,
-                    **AS_TYPED,
-                )
-            ax.set_xlim(-0.5, len(self.values) - 0.5)
+            else:
+                ax.fill_between(self.values, lower, upper, color=colour, alpha=0.2, linewidth=0)
+                lines += ax.plot(self.values, estimate, color=colour)
+        if are_levels:
+            _name_levels(ax, [*map(str, self.values)])
+        elif self.values.dtype.kind == "M":
+            ax.tick_params(axis="x", labelrotation=90)
         if self.classes is not None:
-            for text, name in zip(
-                ax.legend(lines, ["class"] * len(lines)).texts, self.classes, strict=True
-            ):
-                text.set(text=str(name), **AS_TYPED)  # a legend would leave out "_a"
+            # Named afterwards, as a legend would leave out "_a".
+            legend = ax.legend(lines, ["class"] * count)
+            for text, name in zip(legend.texts, self.classes, strict=True):
+                text.set(text=str(name), **AS_TYPED)
         ax.set_xlabel(self.feature, **AS_TYPED)
         ax.set_ylabel(self.label, **AS_TYPED)
         return self
 
 
-def _grid(predictor: Predictor, table: Table, varied: int, n_points: int) -> tuple[Table, Objects]:
-    """Typical rows that differ in one column. A grouping is at a new level, with no effect."""
-    groupings, columns = dict(predictor["groupings"]), dict[int, Any]()
-    if _is_discrete(predictor, table, varied) or varied in groupings:
-        own = table.labels_of(varied)
-        values, first = (
-            np.array(own.values, dtype=object),
-            np.unique(own.codes, return_index=True)[1][-len(own.values) :],
-        )
-        columns[varied] = table.only(first).column(varied)
-    else:
-        numbers = table.column(varied)
-        values = columns[varied] = np.linspace(np.nanmin(numbers), np.nanmax(numbers), n_points)
-    rows = np.zeros(len(values), dtype=np.int64)
-    for j in {*predictor["inputs"], *groupings, predictor["offset"]} - {None, varied}:
-        assert j is not None
-        if j in groupings:
-            columns[j] = Labels(rows, [None], True)
-        elif _is_discrete(predictor, table, j):
-            codes = table.labels_of(j).codes
-            columns[j] = table.only(
-                rows + (codes == np.bincount(codes[codes >= 0]).argmax()).argmax()
-            ).column(j)
-        else:
-            columns[j] = np.full(len(rows), np.nanmedian(table.column(j)))
-    return table.only(rows).replacing(columns), values
+def _use_log_scale(ax: Any) -> None:
+    """Ratios read as 0.5 and 2, where matplotlib would write powers of ten."""
+
+    def between_decades(value: float, _: int) -> str:
+        low, high = sorted(ax.get_xlim())
+        is_round = f"{value:e}"[0] in "25" and high < _FEW_DECADES * low
+        return f"{value:g}" if is_round or high < _UNDER_A_DECADE * low else ""
+
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(between_decades)
 
 
-def _is_discrete(predictor: Predictor, table: Table, j: int) -> bool:
-    """Whether a value between two of its own would mean nothing."""
-    column, formula = table.column(j), predictor["coding"]["formula"]
-    if isinstance(column, Labels) or j in predictor["coding"]["levels"]:
-        return True
-    is_factor = formula is not None and any(
-        f"_column_{j}_" in expr for expr in formula["categories"]
-    )
-    return is_factor or len(np.unique(column[~np.isnan(column)])) <= 2
+def _name_levels(ax: Any, names: list[str]) -> None:
+    rotation = 90 * (sum(map(len, names)) > _CROWDED)
+    for each in ax.get_shared_x_axes().get_siblings(ax):
+        each.set_xticks(range(len(names)), names, rotation=rotation, **AS_TYPED)
+    ax.set_xlim(-0.5, len(names) - 0.5)
+
+
+def _what_is_predicted(fitted: Fitted) -> str:
+    family = FAMILIES[fitted["family_"]]
+    if not family.is_classifier:
+        return "Risk score" if family.is_censored else "Mean response"
+    if family.is_multi_class or fitted["_predictor"]["is_proportion"]:
+        return "Probability"
+    return f"Probability of {fitted['classes_'][1]}"

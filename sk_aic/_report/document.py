@@ -1,20 +1,34 @@
 """Paragraphs and tables, laid out as plain text, Markdown, LaTeX or HTML."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 _PAGE_WIDTH = 100
 _MARKDOWN = str.maketrans({c: f"\\{c}" for c in "\\`*_[]|$~#^@"} | {c: escape(c) for c in "<>&"})
+_GREEK = (  # from α on, as Unicode orders them
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
+    "sigma tau upsilon phi chi psi omega"
+)
+_SYMBOLS = (  # that pdfLaTeX knows only by name
+    {chr(ord("α") + i): name for i, name in enumerate(_GREEK.split()) if name != "-"}
+    | {"Γ": "Gamma", "Δ": "Delta", "Θ": "Theta", "Λ": "Lambda", "Π": "Pi", "Σ": "Sigma"}
+    | {"Φ": "Phi", "Ψ": "Psi", "Ω": "Omega", "≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx"}
+)
 _LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}
-    | {c: f"{{{c}}}" for c in "[]*'"}  # which would join the end of a row, or a ligature
+    | {c: f"{{{c}}}" for c in "[]*"}  # which would join the end of a row
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "−": "$-$"}
+    | {"`": r"\textasciigrave{}", "'": r"\textquotesingle{}", '"': r"\texttt{\char34}"}
+    | {c: f"$\\{name}$" for c, name in _SYMBOLS.items()}
+    | {chr(ord("₀") + digit): f"$_{digit}$" for digit in range(10)}
 )
-_LATEX_LINE, _LATEX_ROWS = 85, 45  # the characters and the rows of small type that a page holds
+_LATEX_LINES = {"scriptsize": 83, "tiny": 97}  # the characters that a line holds in each type
+_LATEX_ROWS = 45  # the lines that a page holds
+_LATEX_NARROWEST = 16  # characters, of a column that wraps
 
 
 class Column(NamedTuple):
@@ -39,10 +53,8 @@ class Summary:
         -------
         text : str
         """
-        return (
-            "\n\n".join([f"## {_markdown(self.title)}", *self._parts(_markdown, _markdown_table)])
-            + "\n"
-        )
+        parts = [f"## {_markdown(self.title)}", *self._parts(_markdown, _markdown_table)]
+        return "\n\n".join(parts) + "\n"
 
     def to_latex(self) -> str:
         """Write it as part of a LaTeX document. It needs no package.
@@ -51,12 +63,8 @@ class Summary:
         -------
         text : str
         """
-        return (
-            "\n\n".join(
-                [rf"\subsection*{{{_latex(self.title)}}}", *self._parts(_latex, _latex_table)]
-            )
-            + "\n"
-        )
+        parts = self._parts(_latex_paragraph, _latex_table)
+        return "\n\n".join([rf"\subsection*{{{_latex(self.title)}}}", *parts]) + "\n"
 
     def to_html(self) -> str:
         """Write it as part of an HTML page.
@@ -113,71 +121,88 @@ def _text_table(caption: str, columns: list[Column]) -> str:
 
 
 def _html_table(caption: str, columns: list[Column]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        sides = ("left" if column.is_text else "right" for column in columns)
-        pairs = zip(sides, map(escape, cells), strict=True)
-        return (
-            "<tr>"
-            + "".join(
-                f'<{tag} style="text-align:{s};padding:0 0.5em">{c}</{tag}>' for s, c in pairs
-            )
-            + "</tr>"
-        )
+    styles = [
+        "text-align:left" if column.is_text else "text-align:right;white-space:nowrap"
+        for column in columns
+    ]
 
-    head = row("th", [column.heading for column in columns])
-    body = "".join(
-        row("td", cells) for cells in zip(*(column.cells for column in columns), strict=True)
+    def row(tag: str, cells: Sequence[str]) -> str:
+        pairs = zip(styles, map(escape, cells), strict=True)
+        tagged = (f'<{tag} style="{style};padding:0 0.5em">{cell}</{tag}>' for style, cell in pairs)
+        return f"<tr>{''.join(tagged)}</tr>"
+
+    head, *body = _rows(columns)
+    style = "caption-side:top;text-align:left;font-weight:bold;white-space:nowrap"
+    return (
+        f'<table style="margin:1em 0"><caption style="{style}">{escape(caption)}</caption>'
+        f"<thead>{row('th', head)}</thead>"
+        f"<tbody>{''.join(row('td', cells) for cells in body)}</tbody></table>"
     )
-    title = f'<caption style="caption-side:top;text-align:left">{escape(caption)}</caption>'
-    return f"<table>{title}<thead>{head}</thead><tbody>{body}</tbody></table>"
 
 
 def _markdown(text: str) -> str:
-    return " ".join(text.split()).translate(_MARKDOWN)
+    """A name that looks like an address must not become a link."""
+    escaped = " ".join(text.split()).translate(_MARKDOWN)
+    return escaped.replace("://", r"\://").replace("www.", r"www\.")
 
 
 def _markdown_table(caption: str, columns: list[Column]) -> str:
-    head, *body = zip(*([*map(_markdown, [c.heading, *c.cells])] for c in columns), strict=True)
+    head, *body = ([*map(_markdown, row)] for row in _rows(columns))
     rule = [":--" if column.is_text else "--:" for column in columns]
-    return "\n".join(
-        [f"**{_markdown(caption)}**\n", *(f"| {' | '.join(row)} |" for row in [head, rule, *body])]
-    )
+    lines = (f"| {' | '.join(row)} |" for row in [head, rule, *body])
+    return "\n".join([f"**{_markdown(caption)}**\n", *lines])
 
 
 def _latex(text: str) -> str:
-    return " ".join(text.split()).translate(_LATEX).replace("--", "-{}-")
+    """Two hyphens must not join into a dash. An apostrophe stays one."""
+    escaped = re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX))
+    return re.sub(r"(?<=[a-z])\\textquotesingle\{\}(?=s )", "'", escaped)
+
+
+def _latex_paragraph(text: str) -> str:
+    return rf"{{\raggedright {_latex(text)}\par}}\smallskip"
 
 
 def _latex_table(caption: str, columns: list[Column]) -> str:
     """The widest column of text wraps if it must, and a long table is cut into pages."""
     widths = [max(map(len, [column.heading, *column.cells])) + 2 for column in columns]
     layout = ["l" if column.is_text else "r" for column in columns]
-    widest, wrapped = max(range(len(columns)), key=lambda j: widths[j] * columns[j].is_text), 1
-    if sum(widths) > _LATEX_LINE and columns[widest].is_text:
-        room = max(_LATEX_LINE - sum(widths) + widths[widest], 12)
-        layout[widest], wrapped = (
-            rf"p{{{room / _LATEX_LINE:.2f}\linewidth}}",
-            widths[widest] // room + 1,
-        )
-    cells = (
-        [
-            _latex(c.heading),
-            *(_latex(cell) if c.is_text else _latex(cell).replace("-", "$-$") for cell in c.cells),
-        ]
-        for c in columns
-    )
-    head, *body = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
-    step, start = (
-        max(_LATEX_ROWS // wrapped, 1),
-        rf"\noindent{{\scriptsize\setlength{{\tabcolsep}}{{3pt}}\begin{{tabular}}{{{''.join(layout)}}}",
-    )
+    cells = [[*map(_latex if c.is_text else _latex_number, c.cells)] for c in columns]
+    widest = max(range(len(columns)), key=lambda j: widths[j] * columns[j].is_text)
+    others, least = sum(widths) - widths[widest], min(widths[widest], _LATEX_NARROWEST)
+    size = "scriptsize" if others + least <= _LATEX_LINES["scriptsize"] else "tiny"
+    room, heights = max(_LATEX_LINES[size] - others, least), [1] * len(cells[0])
+    if widths[widest] > room:
+        layout[widest] = rf"p{{{room / _LATEX_LINES[size]:.2f}\linewidth}}"
+        cells[widest] = [_latex_wrapped(cell, room) for cell in columns[widest].cells]
+        heights = [1 + int(1.25 * len(cell) / room) for cell in columns[widest].cells]
+    head = " & ".join(_latex(column.heading) for column in columns)
+    body = zip(accumulate(heights), map(" & ".join, zip(*cells, strict=True)), strict=True)
     pages = [
-        "\n".join(
-            [start, r"\hline", head, r"\hline", *body[i : i + step], r"\hline", r"\end{tabular}}"]
-        )
-        for i in range(0, len(body), step)
+        _latex_tabular(size, "".join(layout), head, [row for _, row in page])
+        for _, page in groupby(body, lambda pair: (pair[0] - 1) // _LATEX_ROWS)
     ]
-    return (
-        "\n\n".join([rf"\medskip\noindent\textbf{{{_latex(caption)}}}\nopagebreak", *pages])
-        + "\n\\medskip"
-    )
+    title = rf"\medskip\noindent\textbf{{{_latex(caption)}}}\par\nopagebreak"
+    return "\n\n".join([title, *pages]) + r"\par\medskip"
+
+
+def _latex_tabular(size: str, layout: str, head: str, rows: list[str]) -> str:
+    start = rf"\noindent{{\{size}\setlength{{\tabcolsep}}{{3pt}}\begin{{tabular}}{{{layout}}}"
+    body = (rf"{row} \\" for row in rows)
+    return "\n".join([start, rf"\hline {head} \\ \hline", *body, r"\hline\end{tabular}}"])
+
+
+def _latex_number(text: str) -> str:
+    return re.sub(r"-[\d.]+", r"$\g<0>$", _latex(text))
+
+
+def _latex_wrapped(text: str, room: int) -> str:
+    """Ragged. A word that is longer than the line may break after its punctuation."""
+    words = (re.split(r"(?<=[_.:])", word) if len(word) > room else [word] for word in text.split())
+    broken = (r"\allowbreak{}".join(map(_latex, parts)) for parts in words)
+    return r"\rightskip=0pt plus 1fil\relax " + " ".join(broken)
+
+
+def _rows(columns: list[Column]) -> Iterator[tuple[str, ...]]:
+    """The headings first."""
+    return zip(*([column.heading, *column.cells] for column in columns), strict=True)

@@ -11,18 +11,21 @@ from sk_aic._options import check_count
 from sk_aic._report.document import Block, Column, Summary
 from sk_aic._results.state import Fitted
 from sk_aic._results.tables import (
+    AMBIGUOUS,
     WEIGHTS_ADVICE,
     are_slopes,
     coefficient_labels,
     coefficient_table,
+    format_p_value,
     format_weights,
 )
 from sk_aic._subsets.counting import count_subsets
 from sk_aic._subsets.rules import Rules
+from sk_aic._types import Columns, Flags, Floats
 from sk_aic._words import counted
 
 _COUNTING_EFFORT = 2**13  # enough for twelve main effects with all their pairs
-_AMBIGUOUS = "(!)"
+_HEADINGS = {"std_error": "SE", "lower": "2.5%", "upper": "97.5%"}
 
 
 def summarise(fitted: Fitted, max_rows: int, exponentiate: bool, standardize: bool) -> Summary:
@@ -34,6 +37,11 @@ def summarise(fitted: Fitted, max_rows: int, exponentiate: bool, standardize: bo
         *facts["notes"],
     ]
     blocks += [_ranked_models(fitted, max_rows), _coefficients(fitted, exponentiate, standardize)]
+    if facts["weights"] and facts["ambiguous"]:
+        blocks.append(
+            f"An average marked {AMBIGUOUS} is ambiguous: through a linear dependence or an empty "
+            "cell, its coefficient means different things in different models."
+        )
     if not np.isnan(fitted["_coefficients"]["best"]["std_error"]).all():
         blocks += [_tests(fitted), _caveat(fitted)]
     if "random_variances_" in fitted:
@@ -57,7 +65,8 @@ def _candidates(fitted: Fitted) -> str:
     events = " events" * FAMILIES[fitted["family_"]].is_censored
     return (
         f"{'' if is_exact else 'At most '}{shown} candidate model{'s' * (count != 1)} "
-        f"({families}) from {counted(len(fitted['term_names_']), 'term')}, n = {facts['n']:,.0f}{events}."
+        f"({families}) from {counted(len(fitted['term_names_']), 'term')}, "
+        f"n = {facts['n']:,.0f}{events}."
     )
 
 
@@ -78,7 +87,8 @@ def _weights(fitted: Fitted) -> str:
     if kind == "exact":
         return "Akaike weights are exact, over all candidates."
     if kind == "kept":
-        return f"Akaike weights and averages are over the {counted(len(fitted['results_']['k']), 'kept model')} alone."
+        kept = counted(len(fitted["results_"]["k"]), "kept model")
+        return f"Akaike weights and averages are over the {kept} alone."
     if kind == "sampled":
         return (
             "Akaike weights are sampled over all candidates, with a Monte Carlo standard error of "
@@ -104,9 +114,9 @@ def _selected(fitted: Fitted) -> str:
     if fitted["best_terms_"] != fitted["results_"]["terms"][0]:
         text += " It has the fewest parameters within the parsimony margin of the minimum."
     if (offset := fitted["_predictor"]["offset"]) is not None:
-        name = (
-            fitted["feature_names_in_"][offset] if "feature_names_in_" in fitted else f"x{offset}"
-        )
+        name = f"x{offset}"
+        if "feature_names_in_" in fitted:
+            name = fitted["feature_names_in_"][offset]
         text += f" Every model has the offset {name}."
     return text
 
@@ -134,39 +144,27 @@ def _ranked_models(fitted: Fitted, max_rows: int) -> Block:
 
 
 def _coefficients(fitted: Fitted, exponentiate: bool, standardize: bool) -> Block:
-    kinds = {"selected": "best"} | ({"averaged": "full"} if fitted["_facts"]["weights"] else {})
-    tables = {
-        heading: coefficient_table(fitted, kind, 0.95, exponentiate, standardize)
-        for heading, kind in kinds.items()
-    }
-    names = list(
-        dict.fromkeys(
-            name for table in reversed(tables.values()) for name in coefficient_labels(table)
-        )
-    )
-    columns = [Column("", names, True)]
-    for heading, table in tables.items():
-        rows = [*map({name: row for row, name in enumerate(coefficient_labels(table))}.get, names)]
-        for key, own in {
-            "estimate": heading,
-            "std_error": "SE",
-            "lower": "2.5%",
-            "upper": "97.5%",
-        }.items():
-            columns.append(
-                Column(own, ["" if row is None else _number(table[key][row]) for row in rows])
-            )
-        if "is_ambiguous" in table:
-            columns.append(
-                Column(
-                    "",
-                    [
-                        _AMBIGUOUS * bool(row is not None and table["is_ambiguous"][row])
-                        for row in rows
-                    ],
-                )
-            )
+    best = coefficient_table(fitted, "best", 0.95, exponentiate, standardize)
+    names, averaged = coefficient_labels(best), []
+    if fitted["_facts"]["weights"]:
+        full = coefficient_table(fitted, "full", 0.95, exponentiate, standardize)
+        names = list(dict.fromkeys(coefficient_labels(full) + names))
+        averaged = _estimates("averaged", full, names)
+    columns = [Column("", names, True), *_estimates("selected", best, names), *averaged]
     return f"Coefficients{_scale(fitted, exponentiate, standardize)}", columns
+
+
+def _estimates(heading: str, table: Columns, names: list[str]) -> list[Column]:
+    """With a row for each name, blank where the table has none."""
+    headings = {"estimate": heading, **_HEADINGS}
+    cells = {own: [*map(_number, table[key])] for key, own in headings.items()}
+    if "is_ambiguous" in table:
+        cells[""] = [AMBIGUOUS if is_marked else "" for is_marked in table["is_ambiguous"]]
+    labels, columns = coefficient_labels(table), []
+    for own, values in cells.items():
+        by_name = dict(zip(labels, values, strict=True))
+        columns.append(Column(own, [by_name.get(name, "") for name in names]))
+    return columns
 
 
 def _scale(fitted: Fitted, exponentiate: bool, standardize: bool) -> str:
@@ -180,41 +178,40 @@ def _scale(fitted: Fitted, exponentiate: bool, standardize: bool) -> str:
 
 def _tests(fitted: Fitted) -> Block:
     table, ratio = coefficient_table(fitted, "best"), FAMILIES[fitted["family_"]].ratio
+    statistic = "z" if fitted["_coefficients"]["best"]["df"] == np.inf else "t"
     columns = [
         Column("", coefficient_labels(table), True),
-        Column(
-            "z" if fitted["_coefficients"]["best"]["df"] == np.inf else "t",
-            _format(table["statistic"], ".2f"),
-        ),
-        Column("p-value", _format(table["p_value"], ".3g")),
+        Column(statistic, _format(table["statistic"], ".2f")),
+        Column("p-value", [*map(format_p_value, table["p_value"])]),
     ]
-    effects = {}
     if ratio:
         ratios = coefficient_table(fitted, "best", exponentiate=True)
-        effects = {ratio: ratios["estimate"], "2.5%": ratios["lower"], "97.5%": ratios["upper"]}
+        for key, heading in {"estimate": ratio, "lower": "2.5%", "upper": "97.5%"}.items():
+            columns.append(_where(are_slopes(fitted, "best"), heading, ratios[key]))
     if fitted["_facts"]["deviations"] is not None:
-        effects["per SD"] = coefficient_table(fitted, "best", 0.95, bool(ratio), True)["estimate"]
-    for heading, values in effects.items():
-        columns.append(
-            Column(
-                heading,
-                [
-                    _number(v) * bool(is_slope)
-                    for v, is_slope in zip(values, are_slopes(fitted, "best"), strict=True)
-                ],
+        scaled = coefficient_table(fitted, "best", 0.95, bool(ratio), standardize=True)
+        is_scaled = scaled["std_error"] != table["std_error"]  # a level has no SD
+        if is_scaled.any():
+            columns.append(
+                _where(is_scaled, "ratio per SD" if ratio else "per SD", scaled["estimate"])
             )
-        )
     return "Tests and effects in the selected model (they ignore the selection)", columns
 
 
+def _where(is_shown: Flags, heading: str, values: Floats) -> Column:
+    pairs = zip(values, is_shown, strict=True)
+    return Column(heading, [_number(value) if shown else "" for value, shown in pairs])
+
+
 def _caveat(fitted: Fitted) -> str:
-    text = "The selected model's standard errors ignore that it was selected, so they and its p-values are too small."
+    text = (
+        "The selected model's standard errors ignore that it was selected, so they and its "
+        "p-values are too small."
+    )
     if fitted["_facts"]["weights"]:
-        text += " The averaged ones include that uncertainty; the average counts a coefficient as zero where its term is absent."
-    if fitted["_facts"]["weights"] and fitted["_facts"]["ambiguous"]:
         text += (
-            f" An average marked {_AMBIGUOUS} is ambiguous: through a linear dependence or an empty "
-            "cell, its coefficient means different things in different models."
+            " The averaged ones include that uncertainty; the average counts a coefficient as zero "
+            "where its term is absent."
         )
     return text
 
@@ -225,13 +222,10 @@ def _random_intercepts(fitted: Fitted) -> Block:
     names, values = list(variances), list(variances.values())
     if (residual := fitted["_facts"]["dispersions"].get("variance")) is not None:
         names, values, levels = [*names, "(residual)"], [*values, residual], [*levels, ""]
-    columns = [
+    return "Random intercepts in the selected model", [
         Column("", names, True),
         Column("levels", levels),
         Column("variance", [*map(_number, values)]),
-    ]
-    return "Random intercepts in the selected model", [
-        *columns,
         Column("SD", [*map(_number, np.sqrt(values))]),
     ]
 
@@ -256,4 +250,6 @@ def _number(value: float) -> str:
 
 
 def _format(values: Iterable[Any], layout: str) -> list[str]:
-    return [format(value, layout) for value in values]
+    """A value that rounds to zero loses its sign."""
+    cells = [format(value, layout) for value in values]
+    return [cell.lstrip("-") if float(cell) == 0 else cell.replace("nan", "n/a") for cell in cells]

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from sk_aic._fitters.base import Fitter
+from sk_aic._results.notes import separating_terms
 from sk_aic._stages.run import Run
 from sk_aic._subsets.ranking import BOUNDARY, EXACT_FIT, SEPARATION
 from sk_aic._types import Flags
@@ -76,21 +77,14 @@ def _obstacles(run: Run) -> str:
 
 def _near_copies(fitter: Fitter) -> Flags:
     geometry = fitter.geometry
-    return (
-        np.bincount(
-            geometry.owner[geometry.basis], geometry.inflation > _NEAR_COPY, len(geometry.widths)
-        )
-        > 0
-    )
+    owners = geometry.owner[geometry.basis][geometry.inflation > _NEAR_COPY]
+    return np.isin(np.arange(len(geometry.widths)), owners)
 
 
 def _about_the_model(run: Run) -> Iterator[Warning]:
     selected, n = run.ranked.selected, run.fitter.setting.n
-    status, k, terms = (
-        selected.status[0] % BOUNDARY,
-        selected.k[0],
-        _names(run, selected.members[0]),
-    )
+    status, k = selected.status[0] % BOUNDARY, selected.k[0]
+    terms = _names(run, selected.members[0])
     if run.problem.is_capped:
         yield UserWarning(
             "The model with every term has no residual degree of freedom, so it would fit any y. "
@@ -110,9 +104,9 @@ def _about_the_model(run: Run) -> Iterator[Warning]:
             "infinite. The smallest exact model was selected. Check that X does not leak y."
         )
     if status == SEPARATION:
-        diverging = _names(run, run.fitter.diverging_terms(selected.members[0])) or terms
+        diverging = listing(separating_terms(run, selected), None)
         yield UserWarning(
-            f"Separation: some rows are predicted perfectly by {listing(diverging, None)}, so the "
+            f"Separation: some rows are predicted perfectly by {diverging}, so the "
             "likelihood has no maximum. The model is scored at its supremum, and its coefficients, "
             "errors and predictions are Firth's bias-reduced ones."
         )

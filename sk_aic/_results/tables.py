@@ -12,6 +12,8 @@ from sk_aic._results.state import Fitted, Kept, needs_refit, unpack
 from sk_aic._types import Columns, Flags, Floats
 
 KINDS = ("best", "full", "conditional")
+AMBIGUOUS = "(!)"  # marks an average
+_LEAST_P_VALUE = 1e-300  # a smaller one may have underflowed to 0
 WEIGHTS_ADVICE = 'compute_weights=True, or weights_over="kept" for weights over results_ alone'
 
 
@@ -34,33 +36,28 @@ def coefficient_table(
         raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
     if kind != "best":
         require_weights(fitted, f"coefficients({kind!r})")
-    stored, facts = fitted["_coefficients"][kind], fitted["_facts"]
-    units, (q, count), df = (
-        _deviations(fitted)[stored["column"]] if standardize else 1.0,
-        stored["estimate"].shape,
-        stored["df"],
-    )
-    estimate, std_error = (
-        (stored["estimate"] * units).ravel(),
-        (stored["std_error"] * units).ravel(),
-    )
+    stored, ambiguous = fitted["_coefficients"][kind], fitted["_facts"]["ambiguous"]
+    n_predictors, count = stored["estimate"].shape
+    units = _deviations(fitted)[stored["column"]] if standardize else 1.0
+    estimate = (stored["estimate"] * units).ravel()
+    std_error = (stored["std_error"] * units).ravel()
+    shown, df = _exponential(fitted) if exponentiate else np.asarray, stored["df"]
     with np.errstate(all="ignore"):
         statistic, half = estimate / std_error, quantile(level, df) * std_error
-        shown = _exponential(fitted) if exponentiate else np.asarray
+        tail = ndtr(-np.abs(statistic)) if df == np.inf else stdtr(df, -np.abs(statistic))
         table = {
-            "name": np.tile(stored["name"], q),
+            "name": np.tile(stored["name"], n_predictors),
             "estimate": shown(estimate),
             "std_error": std_error,
             "lower": shown(estimate - half),
             "upper": shown(estimate + half),
             "statistic": statistic,
-            "p_value": 2
-            * (ndtr(-np.abs(statistic)) if df == np.inf else stdtr(df, -np.abs(statistic))),
+            "p_value": 2 * tail,
         }
-    if q > 1:
+    if n_predictors > 1:
         table["class"] = np.repeat(fitted["classes_"][1:], count)
-    if kind != "best" and facts["ambiguous"]:
-        table["is_ambiguous"] = np.tile(np.isin(stored["column"], facts["ambiguous"]), q)
+    if kind != "best" and ambiguous:
+        table["is_ambiguous"] = np.tile(np.isin(stored["column"], ambiguous), n_predictors)
     return table
 
 
@@ -100,38 +97,31 @@ def model_table(fitted: Fitted) -> dict[str, Any]:
         raise ValueError(
             "max_time ran out before the kept models' coefficients were estimated. Raise it."
         )
-    statistics: dict[str, Any] = (
-        {"family": results["family"].tolist()} if len(facts["families"]) > 1 else {}
-    )
+    statistics = dict[str, Any]()
+    if len(facts["families"]) > 1:
+        statistics["family"] = results["family"].tolist()
     for name in ("k", "log_likelihood", "criterion", "delta", "weight"):
         statistics[facts["criterion"] if name == "criterion" else name] = results[name].copy()
-    members, table = members_of(fitted), dict[str, Any]()
-    slopes, taken = iter(_slopes(kept, members).T), {*statistics, *fitted["term_names_"]}
-    for name, holds, is_single in zip(
-        fitted["term_names_"], members.T, kept["is_single"], strict=True
-    ):
+    members, table, names = members_of(fitted), dict[str, Any](), fitted["term_names_"]
+    slopes, taken = iter(_slopes(kept, members).T), {*statistics, *names}
+    for name, holds, is_single in zip(names, members.T, kept["is_single"], strict=True):
         heading = name
         while heading in (statistics if heading == name else taken):
             heading += " (term)"
-        table[heading] = (
-            np.where(holds, next(slopes), np.nan)
-            if is_single
-            else ["+" if held else None for held in holds]
-        )
+        if is_single:
+            table[heading] = np.where(holds, next(slopes), np.nan)
+        else:
+            table[heading] = ["+" if held else None for held in holds]
     return table | statistics
 
 
 def members_of(fitted: Fitted, most: int | None = None) -> Flags:
     """The first rows of `results_` × terms."""
-    subsets, places = (
-        fitted["results_"]["terms"][:most],
-        {name: t for t, name in enumerate(fitted["term_names_"])},
-    )
+    subsets = fitted["results_"]["terms"][:most]
+    places = {name: term for term, name in enumerate(fitted["term_names_"])}
     members = np.zeros((len(subsets), len(places)), dtype=bool)
-    members[
-        np.repeat(np.arange(len(subsets)), [*map(len, subsets)]),
-        [places[name] for terms in subsets for name in terms],
-    ] = True
+    rows = np.repeat(np.arange(len(subsets)), [*map(len, subsets)])
+    members[rows, [places[name] for terms in subsets for name in terms]] = True
     return members
 
 
@@ -145,6 +135,12 @@ def format_weights(weights: Floats) -> list[str]:
     """Among very many candidates, even the best weight rounds to zero in three decimals."""
     layout = ".3f" if weights[0] >= 0.01 else ".1e"
     return [format(weight, layout) for weight in weights]
+
+
+def format_p_value(p_value: float, digits: int = 3) -> str:
+    if np.isnan(p_value):
+        return "n/a"
+    return f"<{_LEAST_P_VALUE:g}" if p_value < _LEAST_P_VALUE else f"{p_value:.{digits}g}"
 
 
 def _slopes(kept: Kept, members: Flags) -> Floats:
@@ -167,7 +163,8 @@ def _deviations(fitted: Fitted) -> Floats:
 def _exponential(fitted: Fitted) -> Any:
     if not FAMILIES[fitted["family_"]].ratio:
         raise ValueError(
-            f"exponentiate gives ratios, and the coefficients of family={fitted['family_']!r} are differences."
+            f"exponentiate gives ratios, and the coefficients of family={fitted['family_']!r} are "
+            "differences."
         )
     return np.exp
 
