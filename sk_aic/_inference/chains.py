@@ -13,7 +13,8 @@ from sk_aic._search.heuristics import Descent
 from sk_aic._subsets.rules import KEPT, OPEN, Rules, states_of
 from sk_aic._types import Flags, Floats, Ints, States
 
-N_CHAINS = 32  # in one round
+N_CHAINS = 32  # at least, if the time allows
+WANTED_ERROR = 0.005  # of every importance; sampling stops there, or when its budget is spent
 
 _LARGEST_ERROR = 0.1  # relative; past it, a few lucky draws decide an estimate of the total
 _STAGE_THINNING, _STAGE_SHARE = 4, 0.2
@@ -35,19 +36,22 @@ class Sampler:
         self.anchor, self.n_chains, self.seeds = self.starts[0], 0, np.random.default_rng(seed)
         with control.paused():
             make_ready(run_chain, lambda: (self.tableau, rules, self._chain(self.anchor, 0, 1, 0)))
-        descent = Descent(problem, rules, control)
-        self.anchor_score = descent.at(modes.subsets[0]).score
-        if (descent.tableau.state != self.anchor).any():
+        self.descent = Descent(problem, rules, control)
+        self.descent.at(modes.subsets[0])
+        if (self.descent.tableau.state != self.anchor).any():
             raise ValueError(
                 "There are too many candidates for exact weights, and the columns are too nearly "
                 "collinear to sample them. Remove near copies, narrow the search with "
                 'max_features or groups, or pass weights_over="kept".'
             )
 
+    def scores(self, members: Flags) -> Floats:
+        return np.array([self.descent.at(subset).score for subset in members])
+
     def draw(self, n_draws: int, thinning: int, narrower: Rules | None = None) -> Draws:
         """Chains start at each mode in turn, so that one they cannot leave shows as an error."""
         start = self.anchor if narrower else self.starts[self.n_chains % len(self.starts)]
-        chain = self._chain(start, n_draws, thinning, self.seeds.integers(2**63))
+        chain = self._chain(start, n_draws, thinning, int(self.seeds.integers(2**63)))
         self.n_chains += 1
         log_total = run_chain(self.tableau, narrower or self.rules, chain)
         return Draws(chain.draws == KEPT, chain.scores, chain.inclusion, log_total)

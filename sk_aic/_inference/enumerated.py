@@ -1,8 +1,8 @@
 """Exact least-squares sums over every subset, at a few operations per model.
 
-Going back up the enumeration, each batch holds `M = Σ w (v vᵀ + σ² (XᵀX)⁻¹)` over the models below it,
-where `v` is the coefficients of the columns that were still undecided there, followed by −1. A
-column's coefficient is linear in the later ones, so one row extends `M` by one column. No
+Going back up the enumeration, each batch holds `M = Σ w (v vᵀ + σ² (XᵀX)⁻¹)` over the models below
+it, where `v` is the coefficients of the columns that were still undecided there, followed by −1.
+A column's coefficient is linear in the later ones, so one row extends `M` by one column. No
 model's own coefficients are ever formed.
 """
 

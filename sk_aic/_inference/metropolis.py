@@ -4,11 +4,14 @@ They step together, so that each step is one batch of fits. The share of the lat
 a model met early, whose weight is known, gives the total weight.
 """
 
+from itertools import islice
+from typing import NamedTuple
+
 import numpy as np
 
 from sk_aic._control import Clock, OutOfTime
 from sk_aic._fitters.base import Fitter
-from sk_aic._inference.chains import N_CHAINS, Draws
+from sk_aic._inference.chains import N_CHAINS, WANTED_ERROR, Draws, standard_error
 from sk_aic._inference.modes import Modes
 from sk_aic._inference.sums import log_sum_exp
 from sk_aic._subsets.rules import OPEN, allows
@@ -16,7 +19,14 @@ from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats
 
 _N_DRAWS = 32  # a chain
-_FEWEST_STEPS = 3 * _N_DRAWS
+_FEWEST_STEPS, _MOST_STEPS = 96, 3000
+_EARLY = 3  # one step in so many, from the start, gives no draws
+
+
+class Step(NamedTuple):
+    members: Flags  # a row per chain
+    scores: Floats
+    n_met: int
 
 
 class Walkers:
@@ -28,25 +38,34 @@ class Walkers:
         starts = np.resize(np.flatnonzero(scores < np.inf), N_CHAINS)
         self.members, self.scores = modes.subsets[starts], scores[starts]
 
-    def run(self, n_steps: int) -> list[Draws]:
-        path, scores, n_met = [], [], []
+    def run(self, n_fits: float) -> list[Draws]:
+        """Until the error is small, or that many models have been fitted."""
+        path: list[Step] = []
         try:
-            for _ in range(max(n_steps, _FEWEST_STEPS)):
-                self._step()
-                path.append(self.members), scores.append(self.scores), n_met.append(len(self.met))
+            while len(path) < _MOST_STEPS and not (path and self._is_enough(path, n_fits)):
+                for _ in range(_FEWEST_STEPS):
+                    self._step()
+                    path.append(Step(self.members, self.scores, len(self.met)))
+                    self.clock.check()
         except OutOfTime:
             if len(path) < _FEWEST_STEPS:
                 raise
-        first = len(path) // 3
-        early = dict(list(self.met.items())[: n_met[first - 1]])
+        return self._draws(path)
+
+    def _is_enough(self, path: list[Step], n_fits: float) -> bool:
+        shares = np.mean([step.members for step in path[len(path) // _EARLY :]], axis=0)
+        return len(self.met) >= n_fits or standard_error(shares).max() <= WANTED_ERROR
+
+    def _draws(self, path: list[Step]) -> list[Draws]:
+        first = len(path) // _EARLY
+        early, late = dict(islice(self.met.items(), path[first - 1].n_met)), path[first:]
         log_known = log_sum_exp(-np.array([*early.values()]) / 2)
-        steps, chains = np.linspace(0, len(path) - first - 1, _N_DRAWS).astype(int), []
-        for members, own in zip(
-            np.stack(path[first:], axis=1), np.array(scores[first:]).T, strict=True
-        ):
+        taken, chains = np.linspace(0, len(late) - 1, _N_DRAWS).astype(int), []
+        every = np.stack([step.members for step in late], axis=1)
+        for members, scores in zip(every, np.array([s.scores for s in late]).T, strict=True):
             hits = np.mean([row.tobytes() in early for row in members])
             log_total = log_known - np.log(hits) if hits else np.inf
-            chains.append(Draws(members[steps], own[steps], members.mean(axis=0), log_total))
+            chains.append(Draws(members[taken], scores[taken], members.mean(axis=0), log_total))
         return chains
 
     def _step(self) -> None:
@@ -74,7 +93,7 @@ class Walkers:
         """Infinite for a subset that is no candidate."""
         new = members[np.array([row.tobytes() not in self.met for row in members])]
         new = new[allows(self.space.rules, new)]
-        models = self.fitter.fit(new[(self.space.firsts(new) == new).all(axis=1)], self.clock)
+        models = self.fitter.fit(self.space.only_firsts(new), self.clock)
         self.met.update(
             zip(map(np.ndarray.tobytes, models.members), models.score.tolist(), strict=True)
         )

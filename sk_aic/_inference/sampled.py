@@ -11,23 +11,38 @@ import numpy as np
 
 from sk_aic._control import Control, OutOfTime
 from sk_aic._fitters.base import Fitter
-from sk_aic._inference.chains import N_CHAINS, Draws, Sampler, pooled_total, standard_error
+from sk_aic._inference.chains import (
+    N_CHAINS,
+    WANTED_ERROR,
+    Draws,
+    Sampler,
+    pooled_total,
+    standard_error,
+)
 from sk_aic._inference.metropolis import Walkers
-from sk_aic._inference.modes import BestWithin, find_modes
+from sk_aic._inference.modes import BestWithin, ModeFinder
 from sk_aic._inference.sums import Purpose, Sums, Voters, Weighed, log_sum_exp, merge, sum_models
-from sk_aic._linalg.dependence import unique_rows
+from sk_aic._linalg.dependence import distinct, unique_rows
 from sk_aic._search.guesses import stand_in_near
 from sk_aic._subsets.ranking import Models
 from sk_aic._subsets.space import Space
-from sk_aic._types import Floats
+from sk_aic._types import Flags, Floats
 
 FEWEST_CHAINS = 8  # that must finish in time for an error to mean anything
-WANTED_ERROR = 0.004  # of every importance; rounds of chains are added to reach it ...
-_MOST_ROUNDS = 4  # ... up to this many, and within the budget
+_MOST_CHAINS = 512
+_FIRST_SHARE = 0.25  # of the budget, for the chains that always run
 _FEWEST_DRAWS, _MOST_DRAWS = 4, 64  # a chain
+_PILOT_CHAINS, _PILOT_SHARE = 8, 0.1
+_FEWEST_FOR_PILOT = 500  # fits in the budget
+_RIDGE = 0.5  # so that a term which few pilot draws differ in is hardly corrected
+_STRAY_PRIOR = 1e-3  # a sum of squares; where draws seldom differ, their slope stays near 1
 _LEAST_EFFICIENCY = 0.2  # of reweighting; under it, the stand-in does not resemble the family
+_LEAST_COUNTED = 0.02  # share of draws; the rest repeat a model or hold a redundant term
 _FEWEST_WALKING_FITS = 5000  # with fewer, even a poor stand-in serves better than real fits
-_SECONDS_PER_CELL = 3e-10  # of the tableau, when a column enters or leaves
+_MOST_WALKING_FITS = 20_000  # separated fits take longer than is estimated
+_FEWEST_SCANS, _LONGEST_STRIDE = 3, 32
+_SECONDS_PER_TERM = 3e-7  # of a scan
+_SECONDS_PER_CELL = 5e-10  # of the tableau, when a column enters or leaves
 
 
 class Budget(NamedTuple):
@@ -36,10 +51,18 @@ class Budget(NamedTuple):
     control: Control
 
 
+class Pace(NamedTuple):
+    scans: int  # from one draw to the next
+    stride: int  # draws from one that is refitted to the next
+    n_draws: int  # that are refitted, of each chain
+    moving: float  # estimated seconds a chain ...
+    fitting: float  # ... and a fit
+
+
 class Chain(NamedTuple):
     draws: Draws
+    held: Floats  # per term, the share of the refitted draws that hold it
     sums: Sums  # its weight is the mean ratio of true to stand-in weight over the draws
-    present: Floats  # a better estimate than that in `sums`
     voters: Voters  # the distinct draws
 
 
@@ -52,66 +75,74 @@ def sample(
     budget: Budget,
 ) -> Weighed:
     """`best` holds the family's ranked models."""
-    rules, control = space.search_rules, budget.control
+    rules, control, geometry = space.search_rules, budget.control, fitter.geometry
     problem = stand_in_near(fitter, rules, best.members[0], control)
-    modes = find_modes(fitter, problem, rules, best, best_within, control)
-    geometry = fitter.geometry
+    modes = ModeFinder(problem, rules, best, best_within, control).find()
     overlaps = bool((geometry.widths[geometry.entangled] > 1).any())
-    sampler = Sampler(
-        problem._replace(takes_redundant=overlaps), rules, modes, budget.seed, control
-    )
+    problem = problem._replace(takes_redundant=overlaps)
+    sampler = Sampler(problem, rules, modes, budget.seed, control)
     rank = int(geometry.widths @ best.members[0])
     n_fits = budget.seconds / fitter.seconds_at(rank)
-    if (
-        not fitter.is_own_stand_in
-        and n_fits >= _FEWEST_WALKING_FITS
-        and _misleads(fitter, sampler, best)
-    ):
+    is_true = fitter.is_own_stand_in and geometry.is_independent
+    has_pilot = not is_true and n_fits >= _FEWEST_FOR_PILOT
+    if has_pilot and not _can_reweight(fitter, space, sampler, best, n_fits):
         with control.reserving(control.left / 4):  # for the draws' coefficients
-            draws = Walkers(fitter, space, modes, budget.seed, control).run(
-                int(min(n_fits, 2**15) / N_CHAINS)
-            )
-        chains = [_reweight(fitter, space, own, purpose, control) for own in draws]
+            walkers = Walkers(fitter, space, modes, budget.seed, control)
+            draws = walkers.run(min(n_fits, _MOST_WALKING_FITS))
+        chains = [_reweight(fitter, space, own, 1, purpose, control) for own in draws]
         return _pool(fitter, chains, *pooled_total(draws), best)
     chains = _run_chains(fitter, space, sampler, rank, purpose, budget)
     return _pool(fitter, chains, *sampler.log_total([chain.draws for chain in chains]), best)
 
 
-def _misleads(fitter: Fitter, sampler: Sampler, best: Models) -> bool:
-    """Whether the stand-in's errors vary widely, over a few draws and the best model."""
-    pilots = [sampler.draw(16, 2) for _ in range(8)]
-    members = np.vstack([best.members[:1], *(draws.members for draws in pilots)])
-    expected = dict(
-        zip(
-            map(bytes, members),
-            np.hstack([sampler.anchor_score, *(d.scores for d in pilots)]),
-            strict=True,
-        )
+def _can_reweight(
+    fitter: Fitter, space: Space, sampler: Sampler, best: Models, n_fits: float
+) -> bool:
+    """Whether that serves better than real fits at every step, to judge by a few draws."""
+    n_draws = int(min(_PILOT_SHARE * n_fits / _PILOT_CHAINS, _MOST_DRAWS // 2))
+    pilot = np.vstack([sampler.draw(n_draws, _FEWEST_SCANS).members for _ in range(_PILOT_CHAINS)])
+    counted = fitter.candidates(space.only_firsts(pilot))[0]
+    members = distinct(np.vstack([best.members[:_PILOT_CHAINS], counted]))
+    efficiency = 1.0 if fitter.is_own_stand_in else _calibrate(fitter, sampler, members)
+    return n_fits < _FEWEST_WALKING_FITS or (
+        efficiency >= _LEAST_EFFICIENCY and len(counted) >= _LEAST_COUNTED * len(pilot)
     )
+
+
+def _calibrate(fitter: Fitter, sampler: Sampler, members: Flags) -> float:
+    """Add to the stand-in the part of its error that is a sum over terms, as real fits of these
+    subsets show it. Returns the efficiency of reweighting that the rest of the error allows."""
     models = fitter.fit(members, sampler.control)
-    log_ratios = (np.array([expected[bytes(row)] for row in models.members]) - models.score) / 2
-    ratios = np.exp(log_ratios - log_ratios.max())
-    return bool(ratios.mean() ** 2 < _LEAST_EFFICIENCY * (ratios**2).mean())
+    errors = models.score - sampler.scores(models.members)
+    members, errors = models.members[np.isfinite(errors)], errors[np.isfinite(errors)]
+    centred, errors = members - members.mean(axis=0), errors - errors.mean()
+    inverse = np.linalg.inv(centred @ centred.T + _RIDGE * np.eye(len(errors)))
+    dual = inverse @ errors
+    left_out = dual / inverse.diagonal()  # each one's residual, had it not been among them
+    if left_out.std() < errors.std():
+        sampler.tableau.problem.bias[:] += dual @ centred
+        errors = left_out
+    ratios = np.exp((errors.min() - errors) / 2)
+    return float(ratios.mean() ** 2 / (ratios**2).mean())
 
 
 def _run_chains(
     fitter: Fitter, space: Space, sampler: Sampler, rank: int, purpose: Purpose, budget: Budget
 ) -> list[Chain]:
-    n_terms, size = len(space.rules.root), len(sampler.tableau.problem.gram)
-    thinning = int(np.clip(2**9 / n_terms, 4, 16))
-    moving = _SECONDS_PER_CELL * size * rank * fitter.n_predictors * (rank + thinning * size / 4)
-    affordable = budget.seconds / (N_CHAINS * (fitter.seconds_at(rank) + moving))  # draws a chain
-    n_draws, control = int(np.clip(affordable, _FEWEST_DRAWS, _MOST_DRAWS)), budget.control
+    """Until the error is small or the budget is spent. A fitter remembers the models it has met."""
+    pace, control = _pace(fitter, sampler, rank, budget.seconds), budget.control
     chains: list[Chain] = []
+    met: set[bytes] = set()
     try:
         with control.reserving(min(1.0, control.left / 4)):  # for the total
-            for _ in range(int(np.clip(affordable / n_draws, 1, _MOST_ROUNDS))):
-                for _ in range(N_CHAINS):
-                    control.check()
-                    draws = sampler.draw(n_draws, thinning)
-                    chains.append(_reweight(fitter, space, draws, purpose, control))
-                    control.report("sampling", min(len(chains) / N_CHAINS, 1.0))
-                if _importance(chains)[1].max() <= WANTED_ERROR:
+            while len(chains) < _MOST_CHAINS:
+                control.check()
+                draws = sampler.draw(pace.n_draws * pace.stride, pace.scans)
+                chains.append(_reweight(fitter, space, draws, pace.stride, purpose, control))
+                met.update(map(bytes, chains[-1].voters.members))
+                spent = (len(chains) * pace.moving + len(met) * pace.fitting) / budget.seconds
+                control.report("sampling", min(max(spent, len(chains) / _MOST_CHAINS), 1.0))
+                if len(chains) >= N_CHAINS and (spent >= 1 or _is_precise(chains)):
                     break
     except OutOfTime:
         if len(chains) < FEWEST_CHAINS:
@@ -119,23 +150,34 @@ def _run_chains(
     return chains
 
 
+def _pace(fitter: Fitter, sampler: Sampler, rank: int, seconds: float) -> Pace:
+    n_terms, size = len(sampler.anchor), len(sampler.tableau.problem.gram)
+    scans, fitting = int(np.clip(2**8 / n_terms, _FEWEST_SCANS, 16)), fitter.seconds_at(rank)
+    per_column = _SECONDS_PER_CELL * size * rank * fitter.n_predictors
+    per_draw = per_column * rank + scans * (per_column * size / 4 + _SECONDS_PER_TERM * n_terms)
+    stride = int(np.clip(fitting / per_draw / 2, 1, _LONGEST_STRIDE))
+    affordable = _FIRST_SHARE * seconds / (N_CHAINS * (fitting + stride * per_draw))
+    n_draws = int(np.clip(affordable, _FEWEST_DRAWS, _MOST_DRAWS))
+    return Pace(scans, stride, n_draws, n_draws * stride * per_draw, fitting)
+
+
+def _is_precise(chains: list[Chain]) -> bool:
+    """Asked only now and then, as stopping at any lucky moment would understate the error."""
+    return len(chains) % (N_CHAINS // 2) == 0 and _importance(chains)[1].max() <= WANTED_ERROR
+
+
 def _reweight(
-    fitter: Fitter, space: Space, draws: Draws, purpose: Purpose, control: Control
+    fitter: Fitter, space: Space, draws: Draws, stride: int, purpose: Purpose, control: Control
 ) -> Chain:
     """A draw that is no candidate, or not the first form of its model, gets no weight."""
-    first, which = unique_rows(draws.members)
-    members = draws.members[first]
-    factors = np.log(np.bincount(which) / len(which)) + draws.scores[first] / 2
+    taken, scores = draws.members[::stride], draws.scores[::stride]
+    first, which = unique_rows(taken)
+    members, factors = taken[first], np.log(np.bincount(which) / len(which)) + scores[first] / 2
     log_factors = dict(zip(map(bytes, members), factors, strict=True))
-    models, estimates = fitter.estimate(
-        members[(space.firsts(members) == members).all(axis=1)], control
-    )
+    models, estimates = fitter.estimate(space.only_firsts(members), control)
     log_weights = np.array([log_factors[bytes(row)] for row in models.members]) - models.score / 2
     voters = Voters(models.members, log_weights, estimates)
-    sums = sum_models(fitter, voters, purpose)
-    # The conditional probabilities are far less noisy than the draws, so the draws supply only
-    # the difference that reweighting makes.
-    return Chain(draws, sums, sums.present + draws.inclusion - draws.members.mean(axis=0), voters)
+    return Chain(draws, taken.mean(axis=0), sum_models(fitter, voters, purpose), voters)
 
 
 def _pool(
@@ -167,6 +209,14 @@ def _ratios(chains: list[Chain]) -> Floats:
 
 
 def _importance(chains: list[Chain]) -> tuple[Floats, Floats]:
-    ratios, presents = _ratios(chains), np.array([chain.present for chain in chains])
+    """With its error. The conditional probabilities are far less noisy than the draws, so how far
+    the draws stray from them is a control variate."""
+    ratios, presents = _ratios(chains), np.array([chain.sums.present for chain in chains])
     present = ratios @ presents / len(chains)
-    return np.clip(present, 0.0, 1.0), standard_error(ratios[:, None] * (presents - present))
+    misses = ratios[:, None] * (presents - present)
+    strays = np.array([chain.held - chain.draws.inclusion for chain in chains])
+    centred = strays - strays.mean(axis=0)
+    spread, shared = (centred**2).sum(axis=0), (centred * misses).sum(axis=0)
+    slope = np.clip((shared + _STRAY_PRIOR) / (spread + _STRAY_PRIOR), 0.0, 1.0)
+    present -= slope * strays.mean(axis=0)
+    return np.clip(present, 0.0, 1.0), standard_error(misses - slope * strays)

@@ -57,7 +57,7 @@ class Weighed(NamedTuple):
 
     sums: Sums
     voters: Voters | LinearAverage | None
-    count: int | None  # of the candidates, if all were seen
+    n_models: int | None  # if all were seen
     importance_error: Floats | float = 0.0
     weight_error: float = 0.0  # relative, and common to the weights of all its models
     is_exact: bool = True

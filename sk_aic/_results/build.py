@@ -18,6 +18,7 @@ from sk_aic._subsets.ranking import BOUNDARY, EXACT_FIT
 from sk_aic._types import Flags, Floats
 
 INTERCEPT = "(Intercept)"
+_SLOPE_BYTES = 6  # eleven digits, which is more than a fit converges to
 _MOST_COUNTED = 2**12  # subsets that are gone through, to count each model once
 
 
@@ -126,7 +127,7 @@ def _coefficient_tables(
     run: Run, best: Estimates, averages: Averages | None
 ) -> dict[str, Coefficients]:
     fitter, geometry, members = run.fitter, run.fitter.geometry, run.ranked.selected.members
-    columns = np.concatenate(([-1], geometry.columns))
+    columns = np.concatenate(([-1], geometry.columns), dtype=np.int32)
     names = np.array([*run.data.design.column_names, INTERCEPT], dtype=object)[columns]
     units = np.concatenate(([1.0], geometry.scale[:-1]))
 
@@ -193,7 +194,7 @@ def _kept(run: Run, clock: Clock) -> Kept | None:
                 values[rows[span]] = coef[:, columns] / geometry.scale[columns]
     except OutOfTime:
         return None
-    return Kept(is_single=is_single, values=pack(values), units=None, owner=None)
+    return Kept(is_single=is_single, values=pack(values, _SLOPE_BYTES), units=None, owner=None)
 
 
 def _facts(run: Run, estimates: Estimates, averages: Averages | None) -> Facts:
@@ -244,7 +245,7 @@ def _facts(run: Run, estimates: Estimates, averages: Averages | None) -> Facts:
 
 def _count(run: Run, all_are_candidates: bool) -> int | None:
     """Of the candidates, where the rules alone do not give it and it is cheap."""
-    counts, space = [part.count for part in run.weighed if part], run.problem.space
+    counts, space = [part.n_models for part in run.weighed if part], run.problem.space
     if counts and None not in counts and run.options.weights_over == "all":
         return sum(filter(None, counts))
     if all_are_candidates or space.size > _MOST_COUNTED:

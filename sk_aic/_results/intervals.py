@@ -22,33 +22,30 @@ _DIFFERENCE = 1e-5  # relative; central differences are then good to ten digits
 def predict_interval(
     predictor: Predictor, blocks: Iterator[Block], level: float, kind: str
 ) -> Columns:
-    if kind not in KINDS:
-        raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
-    for component in predictor["components"]:
-        if (errors := component["errors"]) is None:
-            raise needs_refit("predict_interval")
-        if np.isnan(errors["roots"][2]).any():
-            raise ValueError(
-                "predict_interval needs standard errors, which an estimator that is refitted has none of."
-            )
-        if kind == "observation" and errors["noise"] is None:
-            raise ValueError(
-                f'kind="observation" needs a normal response, and family={component["family"]!r} has none. Pass kind="mean".'
-            )
-    reach, interval = (
-        quantile(level, predictor["df"]),
-        _of_mean if kind == "mean" else _of_observation,
-    )
+    _check(predictor, kind)
+    reach = quantile(level, predictor["df"])
+    interval = _of_mean if kind == "mean" else _of_observation
     parts = [
         [in_class_order(predictor, part) for part in interval(predictor, block, reach)]
         for block in blocks
     ]
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    is_one = not FAMILIES[predictor["components"][0]["family"]].is_multi_class
-    return {
-        name: c[:, -1] if is_one else c
-        for name, c in zip(("estimate", "std_error", "lower", "upper"), columns, strict=True)
-    }
+    if not FAMILIES[predictor["components"][0]["family"]].is_multi_class:
+        columns = [column[:, -1] for column in columns]
+    return dict(zip(("estimate", "std_error", "lower", "upper"), columns, strict=True))
+
+
+def _check(predictor: Predictor, kind: str) -> None:
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
+    for component in predictor["components"]:
+        if (errors := component["errors"]) is None:
+            raise needs_refit("predict_interval")
+        if kind == "observation" and errors["noise"] is None:
+            raise ValueError(
+                f'kind="observation" needs a normal response, and family={component["family"]!r} '
+                'has none. Pass kind="mean".'
+            )
 
 
 def _of_mean(predictor: Predictor, block: Block, reach: float) -> tuple[Floats, ...]:
@@ -114,11 +111,13 @@ def _error_batches(
         errors = component["errors"]
         assert errors is not None
         roots = unpack(errors["roots"])
-        step = max(
-            _CELLS
-            // (len(block.columns) * roots.shape[2] * (roots.shape[1] - len(predictor["centres"]))),
-            1,
-        )
+        if np.isnan(roots).any():
+            raise ValueError(
+                "predict_interval needs standard errors, and an estimator that is refitted on each "
+                "subset has none. Use LinearRegression() for intervals."
+            )
+        n_outputs = roots.shape[1] // (1 + len(predictor["centres"])) + component["extras"].shape[1]
+        step = max(_CELLS // (len(block.columns) * roots.shape[2] * n_outputs), 1)
         for start in range(0, len(roots), step):
             yield component, errors, slice(start, start + step), roots[start : start + step]
 

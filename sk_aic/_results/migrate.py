@@ -45,7 +45,7 @@ def _predictor(state: dict[str, Any]) -> dict[str, Any]:
     coding = old["coding"] | {"shares": {}}
     if coding["formula"] is not None:
         names = labels or [f"x{j}" for j in range(state["n_features_in_"])]
-        coding["formula"] = coding["formula"] | {"names": names, "shares": {}, "booleans": []}
+        coding["formula"] = coding["formula"] | {"names": names, "shares": {}, "types": {}}
     # Its intercepts are those of the mean already, so an extra of 0 must add nothing to them.
     components = [
         component

@@ -119,16 +119,12 @@ def _report_unseen(predictor: Predictor, unseen: Unseen, handle_unknown: str) ->
         f"{name!r} has the level{'s' * (len(levels) > 1)} {listing(levels, 5)}"
         for name, levels in unseen.items()
     )
+    message = f"X holds levels that were not seen in fit: {found}."
     if handle_unknown == "error" or predictor["components"][0]["errors"] is None:
         raise ValueError(
-            f"X holds levels that were not seen in fit: {found}. To give them the mean effect of "
-            'their term, fit with handle_unknown="mean".'
+            f'{message} To give them the mean effect of their term, fit with handle_unknown="mean".'
         )
-    warn(
-        UserWarning(
-            f"X holds levels that were not seen in fit: {found}. Each gets the mean effect of its term."
-        )
-    )
+    warn(UserWarning(f"{message} Each gets the mean effect of its term."))
 
 
 def _group_levels(predictor: Predictor, table: Table) -> Ints:

@@ -9,7 +9,7 @@ from sk_aic._fitters.base import Estimates, Fitter
 from sk_aic._fitters.least_squares import NormalFitter
 from sk_aic._inference.sums import LinearAverage, Voters, Weighed, full_average
 from sk_aic._linalg.reduction import row_spans
-from sk_aic._linalg.tolerances import NEGLIGIBLE_WEIGHT
+from sk_aic._linalg.tolerances import NEGLIGIBLE_WEIGHT, WELL_CONDITIONED
 from sk_aic._results.state import Component, Errors, Predictor, pack
 from sk_aic._stages.run import Run
 from sk_aic._types import Columns, Flags, Floats, Ints
@@ -18,6 +18,7 @@ from sk_aic._types import Columns, Flags, Floats, Ints
 _MOST_EFFECT_CELLS, _MOST_ERROR_CELLS = 2**23, 2**22
 _MOST_ERROR_SECONDS = 2.0  # estimated
 _FEWEST_MODELS = 16
+_MILD_CONDITION = 1e4
 
 
 class Places(NamedTuple):
@@ -136,7 +137,7 @@ def _errors(
     return Errors(
         rows=rows,
         weights=weights,
-        roots=pack(roots.swapaxes(1, 2)),
+        roots=pack(roots.swapaxes(1, 2), _root_bytes(fitter)),
         noise=fitter.noise(voters.members, voters.estimates.extras)
         if isinstance(fitter, NormalFitter)
         else None,
@@ -144,6 +145,12 @@ def _errors(
         if effects
         else None,
     )
+
+
+def _root_bytes(fitter: Fitter) -> int:
+    """Five leave nine digits. Collinear columns cancel some in a prediction, and need more."""
+    condition = fitter.geometry.condition
+    return 5 if condition < _MILD_CONDITION else 6 if condition < WELL_CONDITIONED else 8
 
 
 def _linear_component(

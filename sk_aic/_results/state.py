@@ -12,7 +12,10 @@ from sk_aic._types import Columns, Flags, Floats, Ints, Objects
 
 FORMAT_VERSION = 2
 
-Packed = tuple[tuple[int, ...], bytes, Floats]  # an array's shape, which entries are not 0, those
+_FEW_VALUES = 128  # which are not worth rounding
+
+# An array's shape, which entries are not 0, and the leading bytes of each of those.
+Packed = tuple[tuple[int, ...], bytes, bytes]
 
 
 class Errors(TypedDict):
@@ -130,17 +133,24 @@ class Fitted(_Always, total=False):
     random_effects_: dict[str, dict[Any, float]]
 
 
-def pack(array: Floats) -> Packed:
+def pack(array: Floats, n_bytes: int = 8) -> Packed:
+    """The values of a large array are rounded to `n_bytes` of their 8."""
     is_set = array != 0
-    return array.shape, np.packbits(is_set).tobytes(), array[is_set]
+    values = np.asarray(array[is_set], dtype="<f8")
+    if n_bytes < 8 and len(values) > _FEW_VALUES:
+        rounded = values.view("<u8") + np.uint64(1 << 8 * (8 - n_bytes) - 1)
+        values = rounded.astype("<u8").view(np.uint8).reshape(-1, 8)[:, -n_bytes:]
+    return array.shape, np.packbits(is_set).tobytes(), values.tobytes()
 
 
 def unpack(packed: Packed) -> Floats:
-    shape, is_set, values = packed
+    shape, bits, leading = packed
     array = np.zeros(shape)
-    array[
-        np.unpackbits(np.frombuffer(is_set, np.uint8), count=array.size).view(bool).reshape(shape)
-    ] = values
+    is_set = np.unpackbits(np.frombuffer(bits, np.uint8), count=array.size).view(bool)
+    if count := np.count_nonzero(is_set):
+        whole = np.zeros((count, 8), dtype=np.uint8)
+        whole[:, -(len(leading) // count) :] = np.frombuffer(leading, np.uint8).reshape(count, -1)
+        array[is_set.reshape(shape)] = whole.view("<f8")[:, 0]
     return array
 
 

@@ -89,7 +89,7 @@ def _by_enumeration(job: Job, best: Models) -> Weighed:
         if _plan.sums_in_kernel(narrow.n_free):
             from sk_aic._inference.compiled import CompiledEnumeration as kind
     weighed = kind(fitter, narrow, control, best.members[0], float(best.score[0])).weigh(purpose)
-    return weighed if narrow is space else weighed._replace(count=None)
+    return weighed if narrow is space else weighed._replace(n_models=None)
 
 
 def _by_sampling(options: Options, job: Job, best: Models) -> Weighed:
@@ -102,6 +102,7 @@ def _by_sampling(options: Options, job: Job, best: Models) -> Weighed:
         ending = search(fitter, Space(rules), ranking, own)
         return None if ending.timed_out else ranking.models
 
+    control.check()
     seed = int(check_random_state(options.random_state).randint(2**31))
-    budget = Budget(min(_SAMPLING_SECONDS, options.max_time / 4), seed, control)
+    budget = Budget(min(_SAMPLING_SECONDS, options.max_time / 4, control.left / 2), seed, control)
     return sample(fitter, space, best, best_within, purpose, budget)

@@ -119,7 +119,7 @@ class Aliases:
     def _first_allowed(self, choices: States) -> Flags:
         """Terms that are neither linked nor in a cluster matter only through their number."""
         matters = self.is_linked | self.geometry.entangled
-        n_others = np.count_nonzero(choices[~matters] == KEPT)
+        n_others = int(np.count_nonzero(choices[~matters] == KEPT))
         rules = self.rules._replace(
             min_size=self.rules.min_size - n_others, max_size=self.rules.max_size - n_others
         )

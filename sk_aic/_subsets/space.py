@@ -48,6 +48,10 @@ class Space:
         """The subset that stands for each one's model."""
         return members if self.aliases is None else self.aliases.firsts(members)
 
+    def only_firsts(self, members: Flags) -> Flags:
+        """Those that stand for their model."""
+        return members if self.aliases is None else members[self.aliases.are_first(members)]
+
     def chunks(self, seconds_per_model: float, clock: Clock) -> Iterator[Flags]:
         """All subsets, in pieces that the caller gets through between looks at the clock."""
         step = max(1, int(_CHUNK_SECONDS / seconds_per_model))
@@ -58,6 +62,6 @@ class Space:
                     clock.check()
                 start, is_first = time.monotonic(), False
                 chunk, members = members[:step], members[step:]
-                yield chunk if self.aliases is None else chunk[self.aliases.are_first(chunk)]
+                yield self.only_firsts(chunk)
                 pace = max(time.monotonic() - start, _CHUNK_SECONDS / 100) / len(chunk)
                 step = int(np.clip(_CHUNK_SECONDS / pace, 1 + step // 2, 2 * step))
