@@ -20,7 +20,7 @@ from sk_aic._stages import repeat
 
 CARS, QUINE = read("mtcars"), read("quine")
 RNG = np.random.default_rng(0)
-X = pd.DataFrame(RNG.normal(size=(80, 3)) + [0, 5, 0], columns=[*"abc"]).assign(f=[*"uvwx"] * 20)
+X = pd.DataFrame(RNG.normal([0, 5, 0], size=(80, 3)), columns=[*"abc"]).assign(f=[*"uvwx"] * 20)
 ETA = 0.6 * X["a"] + 0.15 * X["c"] + 0.4 * (X["f"] == "v")
 NORMAL = ETA + RNG.normal(size=80)
 COUNTS = RNG.poisson(np.exp(ETA + 1) * RNG.gamma(2, 0.5, 80)) * (RNG.random(80) > 0.15)

@@ -84,7 +84,8 @@ def _about_dependence(run: Run) -> Iterator[str]:
     if more := len(geometry.circuits) - len(ties):
         ties.append(f"and {more} more")
     once = " Subsets that span the same columns are one model, counted once."
-    yield f"Some columns are linearly dependent: {'; '.join(ties)}.{once * (not run.options.refits)}"
+    once *= not run.options.refits
+    yield f"Some columns are linearly dependent: {'; '.join(ties)}.{once}"
 
 
 def _about_empty_columns(run: Run) -> Iterator[str]:
@@ -186,7 +187,7 @@ def _about_separation(run: Run) -> Iterator[str]:
         return
     yield (
         f"Separation in {where}: some rows are predicted perfectly by "
-        f"{listing(separating_terms(run, models), None)}. Such a model is scored at the supremum of "
-        "its likelihood. Its coefficients, errors and predictions are Firth's bias-reduced ones, "
-        "in averages too."
+        f"{listing(separating_terms(run, models), None)}. Such a model is scored at the supremum "
+        "of its likelihood. Its coefficients, errors and predictions are Firth's bias-reduced "
+        "ones, in averages too."
     )

@@ -1,58 +1,16 @@
-"""The summary, as text and HTML, and the plots."""
+"""The summary, as text, Markdown, LaTeX and HTML."""
 
-import sys
+import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 
-import matplotlib
-import matplotlib.pyplot as plt
-import numpy as np
-import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from support import DATA, prose
+from reported import CARS, ODD_NAMES, QUINE, fit_cars, fit_odd, fit_wide, noise
+from sklearn.exceptions import ConvergenceWarning
+from support import prose
 
-from sk_aic import (
-    AICSubsetSelector,
-    CoefficientDisplay,
-    ImportanceDisplay,
-    ScoreBySizeDisplay,
-    TopModelsDisplay,
-)
-
-matplotlib.use("agg")
-
-CARS, QUINE = pd.read_csv(DATA / "mtcars.csv"), pd.read_csv(DATA / "quine.csv")
-ODD_NAMES = ["<b>x</b>", "$a$", "_x", "größe (m²)", r"$\nonsense{$"]
-TERM_DISPLAYS = [TopModelsDisplay, ImportanceDisplay, CoefficientDisplay]
-DISPLAYS = [*TERM_DISPLAYS, ScoreBySizeDisplay]
-
-
-def fit_cars(**options):
-    return AICSubsetSelector(**options).fit(CARS[["wt", "hp", "qsec"]], CARS["mpg"])
-
-
-def noise(n_terms):
-    rng = np.random.default_rng(0)
-    names = [f"household_survey_question_{i}_standardised_response" for i in range(n_terms)]
-    return pd.DataFrame(rng.normal(size=(200, n_terms)), columns=names), rng.normal(size=200)
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
-@pytest.fixture(scope="module")
-def odd():
-    X = CARS[["wt", "hp", "qsec", "am", "drat"]].set_axis(ODD_NAMES, axis=1)
-    return AICSubsetSelector(per_size=True).fit(X, CARS["mpg"])
-
-
-@pytest.fixture(scope="module")
-def wide():
-    return AICSubsetSelector(compute_weights=True).fit(*noise(60))
+from sk_aic import AICSubsetSelector
 
 
 def test_summary_of_a_small_fit():
@@ -106,7 +64,8 @@ def test_summary_names_the_reference_class_and_the_offset():
     assert "the offset wt" in prose(counts)
 
 
-def test_summary_of_many_long_names(wide):
+def test_summary_of_many_long_names():
+    wide = fit_wide()
     lines = [line.strip() for line in str(wide.summary()).splitlines()]
     assert "+" not in lines
     assert f"{wide.results_['weight'][0]:.1e}" in prose(wide)
@@ -118,7 +77,8 @@ def test_summary_limits_its_rows():
         fit_cars().summary(max_rows=0)
 
 
-def test_names_stay_as_typed_in_text_and_html(odd):
+def test_names_stay_as_typed_in_text_and_html():
+    odd = fit_odd()
     tags, texts, parser = set(), set(), HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.add
     parser.feed(odd.summary()._repr_html_())
@@ -128,73 +88,32 @@ def test_names_stay_as_typed_in_text_and_html(odd):
     assert all(f"\n{name} " in str(odd.summary()) for name in ODD_NAMES)
 
 
-@pytest.mark.parametrize("display", TERM_DISPLAYS)
-def test_names_stay_as_typed_in_plots(odd, display):
-    shown = display.from_estimator(odd)
-    shown.figure_.canvas.draw()  # would fail on the last name, were it read as mathematics
-    assert {label.get_text() for label in shown.ax_.get_yticklabels()} == set(ODD_NAMES)
+def test_markdown():
+    text = fit_odd().summary().to_markdown()
+    for name in (
+        r"&lt;b&gt;x&lt;/b&gt;",
+        r"\$a\_\$",
+        r"\_x\|\[y\]",
+        r"\$\\nonsense{\$ 5% &amp; \#",
+    ):
+        assert f"\n| {name} | " in text
+    for table in re.findall(r"(?:^\|.*\n)+", text, flags=re.MULTILINE):
+        assert len({len(re.findall(r"(?<!\\)\|", row)) for row in table.splitlines()}) == 1
+    assert "| wt | -3.878 | 0.6327 | -5.172 | -2.584 |" in fit_cars().summary().to_markdown()
 
 
-@pytest.mark.parametrize("display", TERM_DISPLAYS)
-def test_long_names_neither_overlap_nor_leave_the_figure(wide, display):
-    shown = display.from_estimator(wide)
-    shown.figure_.draw_without_rendering()
-    for labels in (shown.ax_.get_yticklabels(), shown.ax_.get_xticklabels()):
-        boxes = [label.get_window_extent() for label in labels]
-        assert all(box.x0 >= 0 and box.count_overlaps(boxes) == 1 for box in boxes)
+def test_latex():
+    text = fit_odd().summary().to_latex()
+    for name in (r"\$a\_\$", r"\_x\textbar{}{[}y{]}", r"\$\textbackslash{}nonsense\{\$ 5\% \& \#"):
+        assert f"\n{name} & " in text
+    assert r"wt & $-3.878$ & 0.6327 & $-5.172$ & $-2.584$ &" in fit_cars().summary().to_latex()
 
 
-def test_top_models_plot():
-    shown = TopModelsDisplay.from_estimator(fit_cars(), n_models=3)
-    is_blank = shown.ax_.collections[0].get_array().mask.reshape(3, 3)
-    assert_array_equal(~is_blank, [[1, 1, 1], [1, 0, 1], [0, 1, 1]])
-    assert shown.ax_.get_xticklabels()[0].get_text() == "0.363\n0.00"
-
-
-def test_importance_plot():
-    selector = fit_cars()
-    bars = ImportanceDisplay.from_estimator(selector).ax_.patches
-    assert_allclose([bar.get_width() for bar in bars], np.sort(selector.importance_)[::-1])
-
-
-def test_score_by_size_plot():
-    line = ScoreBySizeDisplay.from_estimator(fit_cars(n_models=1, per_size=True)).ax_.lines[0]
-    assert_allclose(
-        line.get_xydata().T, [[0, 1, 2, 3], [208.76, 166.03, 156.65, 157.14]], atol=0.01
-    )
-
-
-@pytest.mark.parametrize("kind", ["best", "full", "conditional"])
-def test_coefficient_plot(kind):
-    selector, (_, ax) = fit_cars(), plt.subplots()
-    CoefficientDisplay.from_estimator(selector, kind=kind, level=0.9, ax=ax)
-    table, ends = selector.coefficients(kind, 0.9), np.array(ax.collections[0].get_segments())
-    assert_allclose(ends[:, :, 0].T, [table["lower"][1:], table["upper"][1:]])
-
-
-@pytest.mark.parametrize("display", DISPLAYS)
-def test_plots_of_the_empty_model_alone(display):
-    shown = display.from_estimator(fit_cars(candidates=[[]]))
-    shown.figure_.canvas.draw()
-    assert shown.ax_.get_xlabel()
-
-
-@pytest.mark.parametrize(
-    ("display", "options", "way_out"),
-    [
-        (ImportanceDisplay, {"compute_weights": False}, "compute_weights=True"),
-        (CoefficientDisplay, {"compute_weights": False}, "compute_weights=True"),
-        (ScoreBySizeDisplay, {"n_models": 2}, "per_size=True"),
-    ],
-)
-def test_plots_say_what_they_need(display, options, way_out):
-    with pytest.raises(ValueError, match=way_out):
-        display.from_estimator(fit_cars(**options))
-    with pytest.raises(NotFittedError):
-        display.from_estimator(AICSubsetSelector())
-
-
-def test_plots_name_the_extra_without_matplotlib(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"\[plot\]"):
-        TopModelsDisplay.from_estimator(fit_cars())
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles_without_packages_and_fits_the_page(tmp_path):
+    body = "".join(selector.summary().to_latex() for selector in (fit_odd(), fit_wide()))
+    source = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "report.tex").write_text(source, encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "report"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert max(map(int, re.findall(rb"Overfull \\[hv]box \((\d+)", log)), default=0) < 30
