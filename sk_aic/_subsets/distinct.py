@@ -109,7 +109,7 @@ class Aliases:
             order = np.concatenate([(choices == KEPT).nonzero()[0], (choices == OPEN).nonzero()[0]])
             first = np.zeros(len(choices), dtype=bool)
             first[order] = independent_columns(cluster.matrix[:, order], cluster.tolerance[order])
-            return first
+            return np.asarray(first | (choices == KEPT))  # a kept term may have columns elsewhere
         state = np.full(len(self.rules.root), DROPPED, dtype=np.int8)
         state[cluster.terms] = choices
         return (
