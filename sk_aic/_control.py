@@ -17,6 +17,8 @@ from threadpoolctl import ThreadpoolController
 Result = TypeVar("Result")
 RunTasks = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
+_TICK_SECONDS = 0.25  # between redrawings of the progress bar
+
 _blas_owner = threading.Lock()
 _warnings_owner = threading.RLock()
 
@@ -72,7 +74,10 @@ class Control(Clock):
             from tqdm.auto import tqdm
 
             layout = "{desc}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-            self._bar = tqdm(total=1.0, bar_format=layout, miniters=0)  # it ticks while stalled
+            self._bar = tqdm(total=1.0, bar_format=layout, miniters=0)
+            self._closed = threading.Event()
+            self._ticker = threading.Thread(target=self._tick, args=[self._bar], daemon=True)
+            self._ticker.start()
 
     @property
     def n_workers(self) -> int:
@@ -81,11 +86,6 @@ class Control(Clock):
     @property
     def shows_progress(self) -> bool:
         return self._bar is not None
-
-    def check(self) -> None:
-        if self._bar is not None:
-            self._bar.update(0)
-        super().check()
 
     def report(self, stage: str, done: float, **figures: float) -> None:
         """Show progress; `done` is a share from 0 to 1."""
@@ -98,7 +98,14 @@ class Control(Clock):
 
     def close(self) -> None:
         if self._bar is not None:
+            self._closed.set()
+            self._ticker.join()
             self._bar.close()
+
+    def _tick(self, bar: Any) -> None:
+        """The elapsed time runs on while the work waits for the compiler, a fit or a worker."""
+        while not self._closed.wait(_TICK_SECONDS):
+            bar.refresh()
 
     @contextmanager
     def workers(self, threads: bool) -> Iterator[RunTasks]:
@@ -120,11 +127,13 @@ def one_blas_thread() -> Iterator[None]:
     The limit holds for the whole process, and only the thread that set it can lift it. So of
     overlapping users the first sets and lifts it, and the others leave it alone.
     """
-    if not _blas_owner.acquire(blocking=False):
+    pools = _blas_pools()
+    is_single = all(pool.num_threads == 1 for pool in pools.lib_controllers)
+    if is_single or not _blas_owner.acquire(blocking=False):
         yield
         return
     try:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with pools.limit(limits=1):
             yield
     finally:
         _blas_owner.release()
@@ -148,8 +157,8 @@ def warn(warning: Warning) -> None:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _preference(threads: bool) -> str | None:

@@ -1,6 +1,6 @@
 """The selector's parameters: checked, frozen and typed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -78,6 +78,9 @@ class Options:
         return bool(self.average or (self.compute_weights and self.compute_weights != "auto"))
 
 
+_FIELDS = fields(Options)
+
+
 def read_options(parameters: Mapping[str, Any]) -> Options:
     values = dict(parameters)
     if isinstance(values["criterion"], str) and values["criterion"].lower() in LABELS:
@@ -85,15 +88,23 @@ def read_options(parameters: Mapping[str, Any]) -> Options:
     for name, domain in _DOMAINS.items():
         check_value(name, values[name], *domain)
     _check_the_rest(values)
+    for name in ("min_features", "max_features", "n_models", "criterion"):
+        if isinstance(values[name], np.generic):  # a narrow type would overflow
+            values[name] = values[name].item()
     for name in ("max_delta", "max_time", "tol", "parsimony_margin"):
         values[name] = np.inf if values[name] is None else float(values[name])
-    if np.iterable(values["random_intercepts"]) and len(values["random_intercepts"]) == 0:
+    if isinstance(values["random_intercepts"], Sized) and len(values["random_intercepts"]) == 0:
         values["random_intercepts"] = None
     estimator = values["estimator"]
     values["families"], values["refits"] = _choose_families(values["family"], estimator)
+    if values["refits"] and values["random_intercepts"] is not None:
+        raise ValueError(
+            f"random_intercepts cannot be given to estimator={estimator!r}, which is refitted on "
+            "every subset. Leave estimator out."
+        )
     values["is_family_named"] = values["family"] is not None or estimator is not None
     values["intercept"] = bool(getattr(estimator, "fit_intercept", True))
-    return Options(**{field.name: values[field.name] for field in fields(Options)})
+    return Options(**{field.name: values[field.name] for field in _FIELDS})
 
 
 def declared_family(family: Any, estimator: Any) -> Family:
@@ -119,7 +130,8 @@ def check_combinations(options: Options, families: tuple[Family, ...]) -> None:
             if is_refused and not getattr(family, ability):
                 able = [name for name, other in FAMILIES.items() if getattr(other, ability)]
                 raise ValueError(
-                    f"{what} is not defined for family={family.name!r}. It needs one of {listing(able, None)}."
+                    f"{what} is not defined for family={family.name!r}. It needs one of "
+                    f"{listing(able, None)}."
                 )
 
 
@@ -127,9 +139,8 @@ def check_value(name: str, value: Any, kind: Any, lowest: int, others: tuple[Any
     is_flag = type(value) in (bool, np.bool_)
     if kind and isinstance(value, kind) and not is_flag and lowest <= value < np.inf:
         return
-    if (
-        is_flag or value is None or isinstance(value, (str, float, np.floating))
-    ) and value in others:
+    is_comparable = is_flag or value is None or isinstance(value, (str, float, np.floating))
+    if is_comparable and value in others:
         return
     allowed = [repr(other) for other in others if other != np.inf]
     if kind:
@@ -160,14 +171,6 @@ def _check_the_rest(values: dict[str, Any]) -> None:
         raise ValueError(
             "offset must be the name or the index of a column of X, not an array. Add the values "
             "to X as a column, so that they follow the rows through cross-validation and predict."
-        )
-    if (
-        values["random_intercepts"] is not None
-        and values["estimator"] is not None
-        and _implied_family(values["estimator"]) is None
-    ):
-        raise ValueError(
-            "random_intercepts cannot be given to an estimator that is refitted. Pass family= instead."
         )
     if formula is not None and values["groups"] is not None:
         raise ValueError("formula and groups both define the terms. Pass only one of them.")

@@ -236,22 +236,24 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         """
         self._forget()  # a fit that fails or is interrupted must not leave an old answer behind
         options = read_options(vars(self))
-        if tables.is_frame(X):
-            validate_data(self, X, skip_check_array=True)  # refuses labels of mixed types
         control = Control(options.max_time, options.n_jobs, options.verbose)
         try:
             with one_blas_thread():
-                finished = run(options, read_dataset(options, X, y, sample_weight), control)
+                data = read_dataset(options, X, y, sample_weight)
+                labels = data.table.labels
+                if labels and not tables.are_text(labels):
+                    validate_data(self, X, skip_check_array=True)  # refuses labels of mixed types
+                finished = run(options, data, control)
                 state, warnings = fitted_state(finished, kept_clock(control)), [*diagnose(finished)]
             control.report("done", 1.0, best=finished.ranked.ranking.best, gap=finished.ranked.gap)
         finally:
             control.close()
-        if (labels := finished.data.table.labels) and tables.are_text(labels):
+        if labels and tables.are_text(labels):
             state["feature_names_in_"] = np.array(labels, dtype=object)
         vars(self).update(
             state, **{f"{name}_": value for name, value in state["_facts"]["dispersions"].items()}
         )
-        self._fit_estimator(finished.data)
+        self._fit_estimator(data)
         for warning in warnings:
             warn(warning)
         return self
@@ -559,7 +561,7 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         )
         options = {"sample_weight": data.weights.values.copy()} if data.weights.are_given else {}
         X = data.table.copy_of(columns, get_tags(self.estimator).input_tags.sparse)
-        with silence(), suppress(ValueError, TypeError, ArithmeticError):  # no result depends on it
+        with silence(), suppress(Exception):  # no result depends on it
             self.estimator_ = clone(self.estimator).fit(X, y, **options)
 
     def _check_columns(self, X: Any, labels: list[Any] | None) -> None:

@@ -6,16 +6,24 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+from unittest.mock import patch
 
 import fuzz
+import numba
 import numpy as np
 import oracle
 import pytest
+from joblib import parallel_config
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from support import ticking_clock
+from sklearn.linear_model import Ridge
+from support import ticking_clock, weighing_by
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sk_aic import AICSubsetSelector
+from sk_aic._control import Control
+from sk_aic._plan import Method
 
 PATIENCE = 10.0  # seconds; far above what a stop takes, and far below what a proof would
 
@@ -107,6 +115,39 @@ def test_the_bar_shows_the_best_score_and_the_gap(hopeless, capsys):
 def test_there_is_no_bar_by_default(hopeless, capsys):
     AICSubsetSelector().fit(hopeless[0][:, :20], hopeless[1])
     assert capsys.readouterr() == ("", "")
+
+
+def test_the_bar_is_redrawn_while_nothing_reports():
+    control, redrawn = Control(np.inf, None, verbose=1), threading.Semaphore(0)
+    with patch.object(control._bar, "refresh", redrawn.release):
+        assert redrawn.acquire(timeout=PATIENCE) and redrawn.acquire(timeout=PATIENCE)
+    control.close()
+    assert not control._ticker.is_alive()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_deadline_does_not_follow_the_time_of_day(hopeless):
+    X, y = hopeless
+    with patch("time.time", partial(next, count(0, 3600))):
+        assert AICSubsetSelector().fit(X[:, :30], y).is_optimal_
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("estimator", "width"), [(None, 150), (Ridge(), 3)])
+def test_a_caller_may_require_shared_memory(hopeless, estimator, width):
+    X, y = hopeless
+    with parallel_config(require="sharedmem"):
+        assert AICSubsetSelector(estimator, n_jobs=2, max_time=0.4).fit(X[:, :width], y).best_terms_
+
+
+def test_sampling_leaves_the_callers_generators_alone(hopeless):
+    seed, draw = numba.njit(lambda: np.random.seed(1)), numba.njit(lambda: np.random.random())  # noqa: NPY002
+    seed()
+    expected = draw()
+    seed()
+    with weighing_by(Method.SAMPLE):
+        selector = AICSubsetSelector(compute_weights=True).fit(hopeless[0][:, :8], hopeless[1])
+    assert selector.importance_error_.any() and draw() == expected
 
 
 def blas_threads():

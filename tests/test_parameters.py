@@ -1,5 +1,6 @@
 """Bad parameters and sizes past the limits are refused by name, before any real work."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 from scipy import sparse
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
+import sk_aic
 from sk_aic import AICSubsetSelector
 
 
@@ -23,6 +26,9 @@ from sk_aic import AICSubsetSelector
         *[("estimator", value) for value in (LinearRegression, Ridge)],
         ("estimator", LogisticRegression(class_weight="balanced")),
         ("weight_type", "analytic"),
+        ("missing", "raise"),
+        ("handle_unknown", "ignore"),
+        ("weights_over", "top"),
         ("offset", [1, 2]),
         ("offset", np.zeros(30)),
         ("formula", ["a"]),
@@ -58,12 +64,41 @@ def test_a_bad_value_is_refused_by_name(name, value):
         ({"estimator": Ridge(), "family": "gamma"}, "family.*conflicts.*estimator"),
         ({"formula": "x0", "groups": [0, 0]}, "formula and groups"),
         ({"average": True, "compute_weights": False}, "average=True.*compute_weights"),
+        ({"estimator": Ridge(), "random_intercepts": [0]}, "random_intercepts.*Leave estimator"),
+        ({"offset": 0, "random_intercepts": [0]}, "different columns"),
+        ({"offset": pd.Series(np.ones(9))}, "offset.*Add the values to X as a column"),
+        ({"random_intercepts": np.arange(9) % 2}, "random_intercepts.*Add those to X"),
+        ({"random_intercepts": [np.arange(9) % 2]}, "random_intercepts.*Add those to X"),
+        ({"estimator": make_pipeline(Ridge())}, "Pipeline. Put the selector inside it"),
         ({"min_features": 2, "max_features": 1}, "min_features=2.*max_features=1"),
     ],
 )
 def test_parameters_that_conflict(options, message):
     with pytest.raises(ValueError, match=message):
         AICSubsetSelector(**options).fit(np.eye(9, 2), np.arange(9))
+
+
+@pytest.mark.parametrize("criterion", ["AICc", "aicC", "BIC", np.str_("EBIC"), "QAICc"])
+def test_a_criterion_may_be_in_any_letter_case(criterion):
+    X, y = noise(30, 2), np.arange(30) % 5
+    given, lower = (
+        AICSubsetSelector(criterion=name, family="poisson").fit(X, y)
+        for name in (criterion, criterion.lower())
+    )
+    assert given.criterion_value_ == lower.criterion_value_ and given.criterion is criterion
+
+
+@pytest.mark.parametrize("max_time", [np.float32(30), np.float16(30), np.int8(30), np.inf])
+def test_numpy_numbers_act_as_their_values(max_time):
+    X = noise(60, 22)
+    options = {"n_models": np.int8(127), "max_features": np.uint8(9), "criterion": np.uint8(3)}
+    given = AICSubsetSelector(max_time=max_time, **options).fit(X[:, 1:], X[:, 0])
+    plain = AICSubsetSelector(n_models=127, max_features=9, criterion=3).fit(X[:, 1:], X[:, 0])
+    assert given.is_optimal_ and list(given.results_["terms"]) == list(plain.results_["terms"])
+
+
+def test_the_version_is_public():
+    assert re.match(r"\d+\.\d+\.\d+", sk_aic.__version__)
 
 
 def factors(count, levels, n_rows=3000):

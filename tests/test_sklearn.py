@@ -1,6 +1,8 @@
 """The selector as a citizen of scikit-learn."""
 
+import inspect
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -110,6 +112,49 @@ def test_cross_validation_stratifies_a_classifier():
     assert is_classifier(selector) and is_regressor(AICSubsetSelector())
     assert cross_val_score(selector, X, y, cv=3).min() > 0.85
     assert cross_val_score(selector, X, y, cv=3, scoring="roc_auc_ovr").min() > 0.9
+
+
+@pytest.mark.parametrize("average", [False, True])
+@pytest.mark.parametrize(
+    ("family", "n_classes"),
+    [("binomial", 2), ("multinomial", 2), ("multinomial", 3), ("ordinal", 3)],
+)
+def test_log_probabilities_and_decisions_agree_with_probabilities(
+    diabetes, family, n_classes, average
+):
+    X, y = diabetes[0][["bmi", "s5"]], pd.qcut(diabetes[1], n_classes, labels=False)
+    selector = AICSubsetSelector(family=family, average=average).fit(X, y)
+    logs, decisions = np.log(selector.predict_proba(X)), selector.decision_function(X)
+    assert_allclose(selector.predict_log_proba(X), logs)
+    assert_allclose(decisions, logs[:, 1] - logs[:, 0] if n_classes == 2 else logs - logs[:, :1])
+    assert np.isfinite(selector.predict_log_proba(X * 1e4)).all()  # the probabilities underflow
+
+
+class Failing(LogisticRegression):
+    def fit(self, X, y):
+        raise RuntimeError
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("estimator", "is_fitted"),
+    [(LogisticRegression(max_iter=1), True), (LogisticRegression(C=-1), False), (Failing(), False)],
+)
+def test_trouble_with_estimator_does_not_undo_the_search(diabetes, estimator, is_fitted):
+    X, y = diabetes[0], diabetes[1] > 140
+    selector = AICSubsetSelector(estimator).fit(X, y)
+    assert selector.aic_ == AICSubsetSelector(family="binomial").fit(X, y).aic_
+    assert hasattr(selector, "estimator_") == is_fitted
+
+
+def test_every_parameter_and_method_is_documented():
+    for name in AICSubsetSelector().get_params():
+        assert re.search(rf"^ *(\w+, )?{name}(, \w+)? : ", AICSubsetSelector.__doc__, re.MULTILINE)
+    for name in (name for name in vars(AICSubsetSelector) if not name.startswith(("_", "set_"))):
+        method = getattr(AICSubsetSelector, name)
+        assert "Returns\n" in method.__doc__, name
+        for parameter in list(inspect.signature(method).parameters)[1:]:
+            assert re.search(rf"\b{parameter}(, \w+)? : ", method.__doc__), (name, parameter)
 
 
 def test_grid_search(diabetes):

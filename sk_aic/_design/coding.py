@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from sk_aic._design.table import Labels, Table
+from sk_aic._design.table import Labels, Table, as_text
 from sk_aic._limits import MAX_LEVELS, check_width
 from sk_aic._linalg.reduction import Rows, precision_of
 from sk_aic._linalg.tolerances import EPSILON
@@ -25,7 +25,7 @@ class StoredFormula(TypedDict):
     transforms: dict[str, Any]  # what `fit` learned, such as a spline's knots
     categories: dict[str, list[Any]]  # by factor
     shares: dict[str, Floats]  # of the training rows, that each of those has
-    booleans: list[int]
+    types: dict[int, str]  # by column of X, as `Evaluator` names them
 
 
 class Coding(TypedDict):
@@ -54,9 +54,9 @@ def learn_levels(table: Table, inputs: Sequence[int]) -> dict[int, list[Any]]:
     for j in inputs:
         column = table.column(j)
         if isinstance(column, Labels):
-            if table.gaps(j).any():
+            if column.codes.min() < 0:
                 raise missing_values([table.names[i] for i in inputs if table.gaps(i).any()])
-            _check_labels(column, table.names[j], table.n_rows)
+            check_categorical(column, table.names[j], table.n_rows)
             levels[j] = column.values
     return levels
 
@@ -114,14 +114,9 @@ def coded_rows(
             parts.append((codes, np.arange(first, len(levels[j]), dtype=codes.dtype), shares))
             epsilon += [EPSILON] * (len(levels[j]) - first)
         else:
-            parts.append(
-                (
-                    np.broadcast_to(0.0, table.n_rows) if j in blank else numbers(table, j),
-                    None,
-                    None,
-                )
-            )
-            epsilon.append(precision_of(parts[-1][0].dtype))
+            values = np.broadcast_to(0.0, table.n_rows) if j in blank else numbers(table, j)
+            parts.append((values, None, None))
+            epsilon.append(precision_of(values.dtype))
 
     def read(span: slice) -> Floats:
         block, start = np.empty((len(epsilon), len(range(table.n_rows)[span]))), 0
@@ -137,12 +132,10 @@ def coded_rows(
 
 
 def _blanked(rows: Rows, columns: list[int]) -> Rows:
-    is_blank = np.isin(np.arange(len(rows.epsilon)), columns) if columns else None
-    return (
-        rows
-        if is_blank is None
-        else rows._replace(read=lambda span: np.where(is_blank, 0, rows.read(span)))
-    )
+    if not columns:
+        return rows
+    is_blank = np.isin(np.arange(len(rows.epsilon)), columns)
+    return rows._replace(read=lambda span: np.where(is_blank, 0, rows.read(span)))
 
 
 def numbers(table: Table, j: int) -> Any:
@@ -153,30 +146,34 @@ def numbers(table: Table, j: int) -> Any:
         raise missing_values([table.names[j]])
     raise ValueError(
         f"Column {table.names[j]!r} must hold numbers, but holds text or categories, such as "
-        f"{column.values[-1]!r}. Convert it with pd.to_numeric."
+        f"{column.values[-1]!r}. Convert it to numbers, as pd.to_numeric does."
     )
 
 
 def level_codes(column: Labels, name: str, levels: list[Any], unseen: Unseen) -> Ints:
     """Each row's position in `levels`, or −1 for one that is not there."""
-    if (column.codes < 0).any():
+    if column.codes.min() < 0:
         raise missing_values([name])
     if column.values == levels:
         return column.codes
-    positions = {level: position for position, level in enumerate(levels)}
-    if new := [value for value in column.values if value not in positions]:
+    # A file that is read in parts may give the same level as 4 in one and as "4" in another.
+    positions = {as_text(level): position for position, level in enumerate(levels)}
+    positions |= {level: position for position, level in enumerate(levels)}
+    found = [positions.get(value, positions.get(as_text(value), -1)) for value in column.values]
+    if new := [value for value, own in zip(column.values, found, strict=True) if own < 0]:
         unseen[name] = new
-    return np.array([positions.get(value, -1) for value in column.values])[column.codes]
+    return np.array(found)[column.codes]
 
 
 def missing_values(names: Sequence[str]) -> ValueError:
     return ValueError(
         f"X contains NaN, None or another missing value or infinity in {listing(names)}. Impute "
-        'them, or drop those rows: at fit, missing="drop" does that for every candidate alike.'
+        'them, as SimpleImputer does, or drop those rows. missing="drop" does that in fit and '
+        "score, but not for infinity."
     )
 
 
-def _check_labels(column: Labels, name: str, n_rows: int) -> None:
+def check_categorical(column: Labels, name: str, n_rows: int) -> None:
     count = len(column.values)
     if not column.is_declared and count > min(_MOST_NUMERIC_LEVELS, max(0.7 * n_rows, 4)):
         odd = [value for value in column.values if not _looks_numeric(value)]

@@ -66,13 +66,25 @@ def build_rules(options: Options, finder: TermFinder, forced: Flags) -> Rules:
     return settled(rules, "always_include, requires, exclusive, min_features and max_features")
 
 
+def can_enter(rules: Rules) -> Flags:
+    """False for each term that leads to a conflict once it is put in."""
+    is_possible = np.asarray(rules.root != DROPPED)
+    for term in np.union1d(rules.needs[:, 0], rules.set_terms):
+        if rules.root[term] == OPEN:
+            state = rules.root.copy()
+            state[term] = KEPT
+            is_possible[term] = propagate(rules, state, rules.min_size, rules.max_size) >= 0
+    return is_possible
+
+
 def drop_uninformative(rules: Rules, widths: np.ndarray, names: list[str]) -> Rules:
     """A term with no column left adds nothing to any model."""
     if widths.all():
         return rules
     if forced := [names[term] for term in np.flatnonzero((widths == 0) & (rules.root == KEPT))]:
         raise ValueError(
-            f"always_include forces in {listing(forced)}, which is constant or adds nothing."
+            f"always_include or min_features forces in {listing(forced)}, which is constant or "
+            "adds nothing."
         )
     root = np.where(widths == 0, DROPPED, rules.root).astype(np.int8)
     return settled(rules._replace(root=root), "min_features and the number of terms that vary")

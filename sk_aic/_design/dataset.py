@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sk_aic._design import constraints
-from sk_aic._design.coding import Design, code_columns, missing_values, numbers
-from sk_aic._design.table import Table
+from sk_aic._design.coding import Design, code_columns, learn_levels, missing_values, numbers
+from sk_aic._design.table import Labels, Table
 from sk_aic._design.target import Outcomes, read_outcomes
 from sk_aic._design.terms import Terms, as_list, find, group_columns
 from sk_aic._families import FOR_LABELS
@@ -57,21 +57,16 @@ def read_dataset(options: Options, X: Any, y: Any, sample_weight: Any) -> Datase
     outcomes = read_outcomes(
         X, y, sample_weight, table.n_rows, options.weight_type, options.families[0].is_censored
     )
-    offset = None if options.offset is None else find(options.offset, table.names, "offset")
-    grouped = [
-        find(name, table.names, "random_intercepts") for name in as_list(options.random_intercepts)
-    ]
+    offset, grouped = _reserved_columns(options, table.names)
     reserved = [*grouped, *([] if offset is None else [offset])]
-    if len(set(reserved)) < len(reserved):
-        raise ValueError("random_intercepts and offset must each name different columns.")
     candidates, aliased = _read_candidates(options, table.names, reserved)
-    used, unused = _inputs_by_use(candidates)
+    used, unused = _inputs_by_use(options, candidates)
     table, outcomes, n_incomplete = usable_rows(
         table, outcomes, [*used, *reserved], options.missing
     )
     target = outcomes.target()
     families, response = read_response(options, target)
-    blank = {*grouped, *(j for j in unused if table.gaps(j).any())}
+    blank = {*grouped, *(j for j in unused if not _can_be_coded(table, j))}
     if aliased is None:
         design = code_columns(
             table, candidates.terms.inputs, blank, options.intercept, target.weights.repeats
@@ -124,25 +119,18 @@ def usable_rows(
         raise ValueError(
             f'missing="drop" leaves no complete row. Most values are missing in {culprit}.'
         )
+    if not has_gap.any():
+        return table, outcomes, 0
     rows = np.flatnonzero(~has_gap)
-    return (
-        (table.only(rows), outcomes.take(rows), int(has_gap.sum()))
-        if has_gap.any()
-        else (table, outcomes, 0)
-    )
+    return table.only(rows), outcomes.take(rows), int(has_gap.sum())
 
 
 def read_response(options: Options, target: Target) -> tuple[tuple[Family, ...], Response]:
-    advice = "For class labels, pass family={!r} or family={!r}.".format(*FOR_LABELS).replace(
-        "'", '"'
-    )
-    is_boolean = target.values.dtype == bool or (
-        target.values.dtype == object and isinstance(target.values[0], (bool, np.bool_))
-    )
+    advice = 'For class labels, pass family="{}" or family="{}".'.format(*FOR_LABELS)
+    is_boolean = target.values.dtype == bool
     if not options.is_family_named and (is_boolean or target.categories is not None):
-        raise ValueError(
-            f"y holds {'booleans' if is_boolean else 'categories'}, but the default family needs numbers. {advice}"
-        )
+        what = "booleans" if is_boolean else "categories"
+        raise ValueError(f"y holds {what}, but the default family needs numbers. {advice}")
     try:
         response, *_ = (family.read(target) for family in options.families)
     except NotNumbersError as error:
@@ -180,6 +168,21 @@ def check_groupings(groupings: list[Grouping]) -> list[Grouping]:
     return groupings
 
 
+def _reserved_columns(options: Options, names: list[str]) -> tuple[int | None, list[int]]:
+    """The offset and the groupings."""
+    offset = None if options.offset is None else find(options.offset, names, "offset")
+    references = as_list(options.random_intercepts)
+    if len(references) > len(names) or any(np.ndim(own) for own in references):
+        raise ValueError(
+            "random_intercepts must list the names or indices of columns of X, not the groups "
+            "themselves. Add those to X as a column."
+        )
+    grouped = [find(own, names, "random_intercepts") for own in references]
+    if offset in grouped or len(set(grouped)) < len(grouped):
+        raise ValueError("random_intercepts and offset must each name different columns.")
+    return offset, grouped
+
+
 def _read_candidates(
     options: Options, names: list[str], reserved: list[int]
 ) -> tuple[Candidates, str | None]:
@@ -194,19 +197,31 @@ def _read_candidates(
     forced = np.zeros(len(terms.names), dtype=bool)
     forced[finder.many(options.always_include, "always_include")] = True
     rules = constraints.build_rules(options, finder, forced)
-    return Candidates(
-        terms, forced, rules, constraints.list_candidates(options, finder, rules, forced)
-    ), aliased
+    listed = constraints.list_candidates(options, finder, rules, forced)
+    return Candidates(terms, forced, rules, listed), aliased
 
 
-def _inputs_by_use(candidates: Candidates) -> tuple[set[int], set[int]]:
+def _inputs_by_use(options: Options, candidates: Candidates) -> tuple[set[int], set[int]]:
     """The columns of X that some candidate reads, and those that only other terms do."""
     listed = candidates.listed
-    is_used = candidates.rules.root != DROPPED if listed is None else listed.any(axis=0)
+    if listed is not None:
+        is_used = listed.any(axis=0)
+    elif options.requires or options.exclusive is not None:
+        is_used = constraints.can_enter(candidates.rules)
+    else:
+        is_used = candidates.rules.root != DROPPED
     by_use: tuple[set[int], set[int]] = set(), set()
     for inputs, is_unused in zip(candidates.terms.inputs, (~is_used).tolist(), strict=True):
         by_use[is_unused].update(inputs)
     return by_use[0], by_use[1] - by_use[0]
+
+
+def _can_be_coded(table: Table, j: int) -> bool:
+    try:
+        learn_levels(table, [j])
+        return isinstance(table.column(j), Labels) or bool(np.isfinite(table.column(j)).all())
+    except (ValueError, TypeError):
+        return False
 
 
 def _read_grouping(table: Table, j: int) -> Grouping:

@@ -2,22 +2,28 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
-from functools import partial
-from math import comb
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 from sk_aic._design.terms import Terms
-from sk_aic._limits import MAX_COLUMNS, check_width
+from sk_aic._limits import MAX_COLUMNS
 
 try:
     from formulaic import Formula
     from formulaic.errors import FormulaicError
     from formulaic.formula import SimpleFormula
+    from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+    from formulaic.parser.algos import tokenize
+    from formulaic.parser.types import Operator, OrderedSet, Token
 except ImportError as error:
     raise ImportError(
         "formula= needs formulaic: install sk-aic with its [formula] extra."
     ) from error
+
+POWER_ADVICE = "Inside a call, ^ is Python's exclusive or. For R's power write **, as in I(x**2)."
 
 # formulaic sees each column as an alias: it mishandles names that are no Python identifiers, and
 # does not report the columns that a spline reads.
@@ -30,29 +36,38 @@ _TOKEN = re.compile(
     | (?<![\w.)\]`]) (?P<all>\.) (?![\w.])""",
     re.VERBOSE,
 )
-_CALL = re.compile(r"(?<=[\w\]])\([^()]*\)|\{[^{}]*\}")
-_ATOM = r"(?:\([^()]*\)|[\w.]+)"
-_OPERATIONS = [
-    re.compile(r"(\([^()]*\))\s*(?:\*\*|\^)\s*(\d+)"),
-    re.compile(rf"{_ATOM}(?:\s*[*:]\s*{_ATOM})+"),
-]
-_FROM_R = {
-    r"(?<![\w.])offset\s*\(": "has R's offset(). Add the values to X as a column, and name that in offset=.",
-    r"\([^()]*(?<![\w.])[01]\s*(\+[^()|]*)?\|": "has R's (1 | group). Leave it out, and pass random_intercepts=['group']. Random slopes are not supported.",
-    r"[\w\]]\((?:[^()]|\([^()]*\))*\^\s*[\d.(-]": "has R's ^ for a power. Inside a call that is Python's exclusive or: write **, as in I(x**2).",
-    r"_column_\d+_\s*(\^|\*\*)\s*\d": "raises a column to a power, which in a formula is just the column. Write I(x**2).",
-}
+_TEXT = re.compile(r"'[^']*'|\"[^\"]*\"")
+_OFFSET = re.compile(r"(?<![\w.])offset\s*\(")
+_RANDOM = re.compile(r"\([^()|]*\|\|?([^()]*)\)")
+_POWER_OF_A_FACTOR = re.compile(r"(?:[\w.]|\(\s*[\w.]+\s*\))\s*(?:\^|\*\*)\s*\d")
+_XOR_OF_A_NUMBER = re.compile(r"\^\s*[\d.-]|\b\d+\s*\^")
+
+
+class _Operators(DefaultOperatorResolver):
+    """formulaic's own products would take minutes to expand a formula that is far too large."""
+
+    @property
+    def operators(self) -> list[Any]:
+        return [self._checked(operator) for operator in super().operators]
+
+    @staticmethod
+    def _checked(old: Any) -> Any:
+        power = partial(_power, old.to_terms)
+        expand = {":": _product, "*": _crossing, "**": power, "^": power}.get(old.symbol)
+        shape = {name: getattr(old, name) for name in ("arity", "precedence", "associativity")}
+        return old if expand is None else Operator(old.symbol, to_terms=expand, **shape)
 
 
 def formula_terms(text: str, names: list[str], reserved: Collection[int]) -> tuple[Terms, str]:
     """With the text that `parse` takes. `reserved` columns are in no term."""
     aliased = with_aliases(text, names, reserved)
-    _check_text(aliased, text)
     try:
-        formula = Formula(aliased)
+        if problem := _written_for_r(aliased):
+            raise ValueError(f"formula={text!r} {without_aliases(names, problem)}")
+        terms = _check_terms(_formula(aliased), text)
     except (FormulaicError, SyntaxError) as error:
-        raise unusable(text, names, error) from None
-    terms = _check_terms(formula, text)
+        reason = without_aliases(names, re.sub(r"\x1b\[[\d;]*m", "", str(error)))  # no colours
+        raise ValueError(f"formula={text!r} cannot be evaluated: {reason}") from None
     inputs = [inputs_of(term.factors) for term in terms]
     if clashes := sorted({j for own in inputs for j in own} & set(reserved)):
         raise ValueError(
@@ -64,7 +79,7 @@ def formula_terms(text: str, names: list[str], reserved: Collection[int]) -> tup
 
 def parse(aliased: str) -> list[Any]:
     """formulaic's terms, without the intercept."""
-    return [term for term in Formula(aliased) if term.degree > 0]
+    return [term for term in _formula(aliased) if term.degree > 0]
 
 
 def alias(column: int) -> str:
@@ -80,6 +95,8 @@ def with_aliases(text: str, names: list[str], reserved: Collection[int] = ()) ->
         if not token["name"]:
             return aliases.get(token["quoted"] or token["single"] or token["double"], token[0])
         parts = token["name"].split(".")  # as in x.str.len(), where a name may hold dots too
+        if parts[0] == "np" and len(parts) > 1 and token["name"] not in aliases:
+            return token[0]
         for count in range(len(parts) - bool(token["not_a_column"]), 0, -1):
             if (name := ".".join(parts[:count])) in aliases:
                 return aliases[name] + token[0][len(name) :]
@@ -101,44 +118,63 @@ def inputs_of(factors: Iterable[Any]) -> list[int]:
     return sorted({int(j) for j in ALIAS.findall(label(factors))})
 
 
-def unusable(text: str, names: list[str], error: Exception) -> ValueError:
-    reason = without_aliases(names, re.sub(r"\x1b\[[\d;]*m", "", str(error)))  # without colours
-    return ValueError(f"formula={text!r} cannot be evaluated: {reason}")
+@lru_cache(maxsize=4)
+def _formula(aliased: str) -> Any:
+    return Formula(aliased, _parser=DefaultFormulaParser(operator_resolver=_Operators()))
 
 
-def _check_text(aliased: str, text: str) -> None:
-    bare = re.sub(r"'[^']*'|\"[^\"]*\"", "''", aliased)
-    outside = bare
-    while (shorter := _CALL.sub("", outside)) != outside:
-        outside = shorter
-    for position, (pattern, reason) in enumerate(_FROM_R.items()):
-        if re.search(pattern, outside if position % 2 else bare):
-            raise ValueError(f"formula={text!r} {reason}")
-    if (count := _most_terms(outside)) > MAX_COLUMNS and "-" not in outside:
-        check_width(count)
+def _product(left: Any, right: Any) -> Any:
+    return _few(first * second for first in left for second in right)
 
 
-def _most_terms(outside: str) -> int:
-    """Of the largest power or product of sums. Expanding a huge one takes formulaic minutes."""
+def _crossing(left: Any, right: Any) -> Any:
+    return _few(chain(left, right, _product(left, right)))
 
-    def size(atom: str) -> int:
-        return len(set(re.findall(r"[\w.]+", atom)))
 
-    while (
-        shorter := re.sub(r"(?<![*:^])\s*\(([^()]*)\)(?!\s*[*:^])", r" \1 ", outside)
-    ) != outside:
-        outside = shorter
-    counts = [
-        sum(comb(size(base), order) for order in range(1, min(int(power), size(base)) + 1))
-        for base, power in _OPERATIONS[0].findall(outside)
-    ]
-    for chain in _OPERATIONS[1].findall(outside):
-        count, seen = 1, set[str]()
-        for operator, atom in re.findall(rf"([*:]?)\s*({_ATOM})", chain):
-            new = set(re.findall(r"[\w.]+", atom)) - seen
-            count, seen = count * max(len(new) + (operator == "*"), 1), seen | new
-        counts.append(count)
-    return max(counts, default=0)
+def _power(checked_power: Callable[[Any, Any], Any], base: Any, exponent: Any) -> Any:
+    checked_power(OrderedSet(), exponent)  # refuses what is not a whole number
+    terms = base
+    for _ in range(min(int(str(next(iter(exponent)))), len(base)) - 1):
+        terms = _product(terms, base)
+    return terms
+
+
+def _few(terms: Iterable[Any]) -> Any:
+    distinct: dict[Any, None] = {}
+    for term in terms:
+        distinct[term] = None
+        if len(distinct) > MAX_COLUMNS:
+            raise ValueError(
+                f"formula makes more columns than the limit of {MAX_COLUMNS:,}. Lower the order of "
+                "its interactions, or cross fewer columns."
+            )
+    return OrderedSet(distinct)
+
+
+def _split(aliased: str) -> tuple[str, str]:
+    """The formula with a name in place of each Python expression; and those, less their strings."""
+    tokens = [(token.token, token.kind is Token.Kind.PYTHON) for token in tokenize(aliased)]
+    outside = " ".join("_" if is_python else text for text, is_python in tokens)
+    return outside, "; ".join(_TEXT.sub("''", text) for text, is_python in tokens if is_python)
+
+
+def _written_for_r(aliased: str) -> str | None:
+    """What is wrong with it, where R's notation means something else here, or nothing."""
+    outside, inside = _split(aliased)
+    if _OFFSET.search(inside):
+        return "has R's offset(). Add the values to X as a column, and name that in offset=."
+    if found := _RANDOM.findall(outside):
+        groupings = [name for own in found for name in ALIAS.finditer(own)]
+        return (
+            "has R's (1 | group). Leave it out, and pass random_intercepts="
+            f"{[name[0] for name in groupings] or ['group']}. A nested grouping needs labels that "
+            "differ between the outer groups, and random slopes are not supported."
+        )
+    if _POWER_OF_A_FACTOR.search(outside):
+        return "raises one factor to a power, which in a formula changes nothing. Write I(x**2)."
+    if _XOR_OF_A_NUMBER.search(inside):
+        return f"has R's ^. {POWER_ADVICE}"
+    return None
 
 
 def _check_terms(formula: Any, text: str) -> list[Any]:
@@ -153,8 +189,7 @@ def _check_terms(formula: Any, text: str) -> list[Any]:
         raise ValueError(f"formula={text!r} scales a term by a number. Write it as I(2 * a).")
     if len(formula) == 1:
         raise ValueError(f"formula={text!r} has no term to select.")
-    check_width(len(formula) - 1)
-    return [term for term in formula if term.degree > 0]
+    return list(_few(term for term in formula if term.degree > 0))
 
 
 def _marginality(terms: list[Any]) -> list[tuple[int, int]]:
@@ -167,21 +202,10 @@ def _marginality(terms: list[Any]) -> list[tuple[int, int]]:
 
 def _find_term(terms: list[Any], names: list[str], reference: str) -> int | None:
     """With its factors in any order, and spaced or quoted in any way."""
-    wanted = [
-        {
-            alias(names.index(part)) if part in names else with_aliases(part, names)
-            for part in map(str.strip, reference.split(":"))
-        }
-    ]
-    try:
-        wanted += [
-            {factor.expr for factor in term.factors}
-            for term in parse(with_aliases(reference, names))[-1:]
-            if "*" not in _CALL.sub("", reference) and "+" not in _CALL.sub("", reference)
-        ]
-    except (FormulaicError, SyntaxError, AttributeError):
-        pass
-    return next(
-        (i for i, term in enumerate(terms) if {factor.expr for factor in term.factors} in wanted),
-        None,
-    )
+    parts, aliased = map(str.strip, reference.split(":")), with_aliases(reference, names)
+    wanted = [{alias(names.index(part)) if part in names else part for part in parts}]
+    with suppress(FormulaicError, SyntaxError):
+        if re.fullmatch(r"[\w.\s:]+", _split(aliased)[0]):
+            wanted += [{factor.expr for factor in term.factors} for term in parse(aliased)]
+    spellings = ({factor.expr for factor in term.factors} for term in terms)
+    return next((i for i, own in enumerate(spellings) if own in wanted), None)

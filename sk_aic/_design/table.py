@@ -3,7 +3,8 @@
 import datetime
 from collections.abc import Sequence
 from copy import copy
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -16,10 +17,10 @@ from sk_aic._linalg.reduction import Rows, precision_of
 from sk_aic._types import Flags, Floats, Ints
 from sk_aic._words import listing
 
-DATES = (nw.Datetime, nw.Date, nw.Duration)
-
 _SMALL_CELLS = 2**20  # up to this size, X is quickest converted to an array in one go
+_FEW_ROWS = 10_000  # up to this length, Python numbers a column's labels quicker than a query
 _DOUBLE_DTYPES = {"float64", "bool", "uint8", "int8", "int16", "int32", "int64"}
+_PANDAS_LABELS = ("category", "str", "string")
 
 
 class Labels(NamedTuple):
@@ -34,10 +35,10 @@ class Table:
     """The rows of an array, a sparse matrix or a data frame, or just those listed in `rows`."""
 
     def __init__(self, X: Any) -> None:
-        self.frame: Any = nw.from_native(X, eager_only=True) if is_frame(X) else None
         self.matrix: Any = None
         self.labels: list[Any] | None = None  # of a frame's columns
-        if self.frame is None:
+        self._dtypes: list[Any] | None = None  # of those, as its own library gives them
+        if not is_frame(X):
             self.matrix = X = _as_numeric(as_matrix(X))
             self.n_rows, self.n_columns = self.matrix.shape
             check_width(self.n_columns)
@@ -60,34 +61,46 @@ class Table:
     def replacing(self, columns: dict[int, Any]) -> "Table":
         """A table that has only these columns."""
         changed = copy(self)
-        changed._columns, changed._series = dict(columns), {}
-        changed.frame = changed.matrix = changed.checked = None
+        changed._columns = dict(columns)
+        changed.frame = changed.matrix = changed.checked = changed._dtypes = None
         return changed
 
-    def series(self, j: int) -> Any:
-        """A column of a frame, as narwhals holds it."""
-        return self._whole(j)[0] if self.rows is None else self._whole(j)[0][self.rows]
+    @cached_property
+    def frame(self) -> Any:
+        """As narwhals holds it. That is slow, so common pandas columns are read without it."""
+        return None if self._dtypes is None else nw.from_native(self.checked, eager_only=True)
 
-    def has_type(self, j: int, *kinds: Any) -> bool:
-        if self.frame is None or (self._is_plain[j] and nw.Boolean not in kinds):
+    def series(self, j: int) -> Any:
+        """A column of `frame`."""
+        series = self.frame[:, j]
+        return series if self.rows is None else series[self.rows]
+
+    def is_date(self, j: int) -> bool:
+        if self._dtypes is None or _is_common(self._dtypes[j]):
             return False
-        return isinstance(self._whole(j)[1], kinds)
+        return bool(self.frame[:, j].dtype.is_temporal())
+
+    def kind_of(self, j: int) -> str:
+        """NumPy's letter for the type that a numeric column's values have in X itself."""
+        dtype = self.matrix.dtype if self._dtypes is None else self._dtypes[j]
+        if not isinstance(dtype, np.dtype) or dtype.kind == "O":
+            dtype = np.array(self.series(j).drop_nulls().head(100).to_list()).dtype
+        return str(dtype.kind)
 
     def gaps(self, j: int) -> Flags:
         """The rows in which a column has no value."""
-        if self.has_type(j, *DATES):
+        if self.is_date(j):
             return np.asarray(self.series(j).is_null().to_numpy())
         column = self.column(j)
         return np.asarray(column.codes < 0 if isinstance(column, Labels) else np.isnan(column))
 
     def labels_of(self, j: int) -> Labels:
         """A column of any type, taken as categories."""
-        if self.has_type(j, *DATES):
-            return _as_labels(self.series(j).cast(nw.String), None, True)
+        if self.is_date(j):
+            return _as_labels(*_factorise(self.series(j).cast(nw.String)), None, True)
         # The matrix of a frame holds floats, which would merge long identifiers.
-        column = (
-            self.column(j) if self.frame is None or self.matrix is None else self._frame_column(j)
-        )
+        is_converted = self._dtypes is not None and self.matrix is not None
+        column = self._frame_column(j) if is_converted else self.column(j)
         if isinstance(column, Labels):
             return column
         is_known, codes = ~np.isnan(column), np.full(len(column), -1)
@@ -117,7 +130,7 @@ class Table:
 
     def copy_of(self, columns: list[int], keep_sparse: bool) -> Any:
         """The given numeric columns, in a container that an estimator is free to overwrite."""
-        if self.frame is not None:
+        if self._dtypes is not None:
             frame = self.frame[:, columns]
             return (frame if self.rows is None else frame[self.rows]).clone().to_native()
         part = self.matrix[:, columns]
@@ -125,37 +138,25 @@ class Table:
         return part.toarray() if sparse.issparse(part) and not keep_sparse else part
 
     def _read_frame(self, X: Any) -> None:
-        names, (self.n_rows, self.n_columns) = self.frame.columns, self.frame.shape
+        self.labels, (self.n_rows, self.n_columns) = _frame_labels(X), X.shape
         if self.n_rows == 0 or self.n_columns == 0:
-            raise ValueError(f"X is empty: it has the shape {self.frame.shape}.")
+            raise ValueError(f"X is empty: it has the shape {X.shape}.")
         check_width(self.n_columns)
-        self._keys, self._series, self.labels = (
-            names,
-            dict[int, tuple[Any, Any]](),
-            _plain_labels(names),
-        )
-        self.names = list(self.labels if are_text(names) else _default_names(self.n_columns))
-        dtypes = list(getattr(X, "dtypes", [None] * self.n_columns))
-        self._is_plain = [isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes]
+        self.names = list(self.labels if are_text(self.labels) else _default_names(self.n_columns))
+        self._dtypes = list(getattr(X, "dtypes", [None] * self.n_columns))
         if self.n_rows * self.n_columns <= _SMALL_CELLS:
-            self.matrix = _as_one_array(X, {_dtype_name(dtype) for dtype in set(dtypes)})
-
-    def _whole(self, j: int) -> tuple[Any, Any]:
-        """A frame's column and its type, which narwhals is slow to find."""
-        if j not in self._series:
-            series = self.frame.get_column(self._keys[j])
-            self._series[j] = series, series.dtype
-        return self._series[j]
+            self.matrix = _as_one_array(X, {_dtype_name(dtype) for dtype in set(self._dtypes)})
 
     def _frame_column(self, j: int) -> Floats | Labels:
-        if self._is_plain[j]:  # narwhals takes ten times as long to get here
-            values = self.checked.iloc[:, j].to_numpy()
-            return values if self.rows is None else values[self.rows]
-        return _read_series(self.series(j), self._whole(j)[1], self.names[j])
+        assert self._dtypes is not None
+        if _is_common(self._dtypes[j]) and nw.dependencies.is_pandas_dataframe(self.checked):
+            values = self.checked.iloc[:, j].values
+            return _read_pandas(values if self.rows is None else values[self.rows], self.names[j])
+        return _read_series(self.series(j), self.names[j])
 
 
 def is_frame(X: Any) -> bool:
-    return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
+    return hasattr(type(X), "columns") and nw.dependencies.is_into_dataframe(X)
 
 
 def is_missing(value: Any) -> bool:
@@ -187,32 +188,43 @@ def as_pandas(frame: Any) -> Any:
         if series.dtype in (nw.Enum, nw.Categorical):
             order, is_ordered = declared_order(series)
             columns[series.name] = pd.Categorical(series.to_list(), order, is_ordered)
+        elif getattr(series.dtype, "time_zone", None):
+            columns[series.name] = pd.array(series.to_list())
+        elif series.dtype == nw.Boolean and series.null_count():
+            columns[series.name] = pd.array(series.to_list(), "boolean")
     return pd.DataFrame(columns, index=range(len(frame)))
 
 
 def column_labels(X: Any) -> list[Any] | None:
-    return _plain_labels(nw.from_native(X).columns) if is_frame(X) else None
-
-
-def _plain_labels(labels: list[Any]) -> list[Any]:
-    return [label if isinstance(label, int) else str(label) for label in labels]
+    return _frame_labels(X) if is_frame(X) else None
 
 
 def check_labels(labels: list[Any] | None, fitted: list[Any] | None) -> None:
-    """scikit-learn compares only some kinds of column label."""
-    if fitted is None or labels is None or labels == fitted:
+    """scikit-learn compares only some kinds of column label. Here 1, 1.0 and "1" are the same."""
+    if fitted is None or labels is None:
         return
-    if set(labels) & set(fitted) or (are_text(fitted) and are_text(labels)):
+    now, then = [*map(as_text, labels)], [*map(as_text, fitted)]
+    is_unnamed = labels == list(range(len(labels))) or are_text(labels) != are_text(fitted)
+    if now != then and not (is_unnamed and set(now).isdisjoint(then)):
         raise ValueError(
             f"The feature names should match those that were passed during fit, in the same order: "
             f"{listing(fitted)}. X has {listing(labels)}."
         )
 
 
+def plain(value: Any) -> str | float:
+    """A label as a built-in value, which a pickle can hold without any library."""
+    value = value.item() if isinstance(value, (np.number, np.bool_, np.str_)) else value
+    return value if isinstance(value, (str, int, float)) else str(value)
+
+
+def as_text(value: Any) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def as_matrix(X: Any) -> Any:
     """A two-dimensional array of any data type, or a CSR matrix."""
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float), np.nan)
+    X = unmasked(X)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub" and X.size:
         return np.asarray(X)
     if nw.dependencies.is_polars_lazyframe(X):
@@ -221,6 +233,16 @@ def as_matrix(X: Any) -> Any:
     matrix = check_array(X, dtype=None, **options)
     # In a list of lists, one text cell would turn the numbers into text as well.
     return np.array(X, dtype=object) if matrix.dtype.kind in "US" else matrix
+
+
+def unmasked(values: Any) -> Any:
+    """With the masked entries, if it has any, as missing values."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    is_numeric = values.dtype.kind in "fiu"
+    return np.where(values.mask, np.nan if is_numeric else np.array(None), values.data)
 
 
 def are_text(names: list[Any]) -> bool:
@@ -232,8 +254,24 @@ def _default_names(count: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(count))
 
 
+def _frame_labels(frame: Any) -> list[Any]:
+    """Only text labels name their columns. Any other kind but a number is kept in a tuple."""
+    is_valid = nw.dependencies.is_pandas_dataframe(frame) and frame.columns.is_unique
+    labels = frame.columns.tolist() if is_valid else nw.from_native(frame).columns
+    return [plain(own) if isinstance(own, (str, Real)) else (str(own),) for own in labels]
+
+
+def _is_common(dtype: Any) -> bool:
+    """Whether `_read_pandas` takes it."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "fiubO"
+    return getattr(dtype, "name", None) in _PANDAS_LABELS
+
+
 def _dtype_name(dtype: Any) -> str:
     """polars' types go by NumPy's names. pandas' Int64 does not, as its NA is no float."""
+    if isinstance(dtype, np.dtype):
+        return dtype.type.__name__
     return str(dtype).lower() if type(dtype).__module__.startswith("polars") else str(dtype)
 
 
@@ -270,21 +308,41 @@ def _as_numbers(values: np.ndarray, name: str) -> Floats:
         raise TypeError(f"Column {name!r} holds neither numbers nor text: {error}") from None
 
 
-def _read_series(series: Any, dtype: Any, name: str) -> Floats | Labels:
+def _read_pandas(values: Any, name: str) -> Floats | Labels:
+    """From a column's own array."""
+    if values.dtype.kind in "fiub":
+        return np.asarray(values)
+    pd = nw.dependencies.get_pandas()
+    if isinstance(values, pd.Categorical):
+        codes, used = pd.factorize(values.codes, sort=True)
+        levels = values.categories[used[used >= 0]].tolist()
+        return Labels(codes - (used[0] < 0), [*map(plain, levels)], True)
+    if values.dtype == object and not _holds_text(values):
+        return _as_numbers(values, name)
+    codes, distinct = pd.factorize(values)
+    return _as_labels(codes, distinct.tolist(), None, False)
+
+
+def _read_series(series: Any, name: str) -> Floats | Labels:
+    dtype = series.dtype
     if dtype.is_temporal():
         raise date_error(name)
-    if dtype in (nw.Enum, nw.Categorical):
-        return _as_labels(series, declared_order(series)[0], True)
-    if dtype == nw.String:
-        return _as_labels(series, None, False)
+    if isinstance(dtype, (nw.Enum, nw.Categorical)):
+        return _as_labels(*_factorise(series), declared_order(series)[0], True)
+    if isinstance(dtype, nw.String):
+        return _as_labels(*_factorise(series), None, False)
     values = series.to_numpy()
     if values.dtype.kind in "fiub":
         return values
     if values.ndim > 1 or values.dtype.kind == "c":
         raise TypeError(f"Column {name!r} has the type {dtype}, which is neither numbers nor text.")
-    if any(issubclass(kind, str) for kind in set(map(type, values))):
-        return _as_labels(series, None, False)
+    if _holds_text(values):
+        return _as_labels(*_factorise(series), None, False)
     return _as_numbers(values, name)
+
+
+def _holds_text(values: np.ndarray) -> bool:
+    return isinstance(values[0], str) or any(issubclass(own, str) for own in set(map(type, values)))
 
 
 def declared_order(series: Any) -> tuple[list[Any] | None, bool]:
@@ -300,14 +358,14 @@ def declared_order(series: Any) -> tuple[list[Any] | None, bool]:
     return arrow.combine_chunks().dictionary.to_pylist(), arrow.type.ordered
 
 
-def _as_labels(series: Any, order: list[Any] | None, is_declared: bool) -> Labels:
-    codes, distinct = _factorise(series)
+def _as_labels(
+    codes: Ints, distinct: list[Any], order: list[Any] | None, is_declared: bool
+) -> Labels:
     positions = {value: position for position, value in enumerate(distinct)}
     values = sorted(distinct, key=str) if order is None else [v for v in order if v in positions]
     recoded = np.full(len(values) + 1, -1, dtype=np.int16 if len(values) < 2**15 else int)
     recoded[[positions[value] for value in values]] = np.arange(len(values))
-    plain = [value if isinstance(value, (str, int, float)) else str(value) for value in values]
-    return Labels(recoded[codes], plain, is_declared)
+    return Labels(recoded[codes], [*map(plain, values)], is_declared)
 
 
 def _factorise(series: Any) -> tuple[Ints, list[Any]]:
@@ -315,6 +373,11 @@ def _factorise(series: Any) -> tuple[Ints, list[Any]]:
     if series.implementation.is_pandas_like():
         codes, distinct = series.to_native().factorize()
         return codes, distinct.tolist()
+    if len(series) <= _FEW_ROWS:
+        values = series.to_list()
+        distinct = [value for value in dict.fromkeys(values) if value is not None]
+        positions = {None: -1} | {value: position for position, value in enumerate(distinct)}
+        return np.fromiter(map(positions.__getitem__, values), int, len(values)), distinct
     if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
         arrow = series.to_native()
         arrow = arrow.cast(arrow.type.value_type).combine_chunks().dictionary_encode()

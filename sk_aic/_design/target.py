@@ -1,13 +1,14 @@
 """Reads y and the sample weights, whatever holds them."""
 
 from itertools import combinations
+from numbers import Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from sk_aic._design.table import Labels, Table, declared_order, is_frame, is_missing
+from sk_aic._design.table import Labels, Table, declared_order, is_frame, is_missing, unmasked
 from sk_aic._families.response import Target, Weights, is_whole
 from sk_aic._types import Flags, Floats, Ints, Objects
 
@@ -35,6 +36,7 @@ class Outcomes(NamedTuple):
         if values.dtype.names:
             columns = [_plain(values[name]) for name in values.dtype.names]
             values = np.rec.fromarrays(columns, names=values.dtype.names).view(np.ndarray)
+        values = _plain(values)
         for field in [values[name] for name in values.dtype.names or ()] or [values]:
             _check_complete(field)
         if self.weights is not None:
@@ -57,29 +59,33 @@ def read_outcomes(
     return Outcomes(values, weights, weight_type, *_categories(y))
 
 
+def _is_reordered(left: Any, right: Any) -> bool:
+    """Whether two pandas indexes have the same labels, but not in the same places."""
+    if len(left) != len(right) or left.equals(right):
+        return False
+    left, right = left.to_flat_index(), right.to_flat_index()
+    return bool(left.isin(right).all() and right.isin(left).all() and not left.equals(right))
+
+
 def _check_alignment(arguments: dict[str, Any]) -> None:
     """Rows are paired by position. Labels in another order say that this is not what was meant."""
-    is_indexed = (nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series)
-    indexes = [
-        (name, value.index)
-        for name, value in arguments.items()
-        if any(test(value) for test in is_indexed)
-    ]
+    pd = nw.dependencies.get_pandas()
+    kinds = () if pd is None else (pd.DataFrame, pd.Series)
+    indexes = [(name, value.index) for name, value in arguments.items() if isinstance(value, kinds)]
     for (first, left), (second, right) in combinations(indexes, 2):
-        if (
-            len(left) == len(right)
-            and not left.equals(right)
-            and left.isin(right).all()
-            and right.isin(left).all()
-        ):
+        if _is_reordered(left, right):
+            by_label = f"pass {second}.loc[{first}.index]"
             raise ValueError(
-                f"{first} and {second} have the same index labels in a different order. To pair the "
-                f"rows by label, pass {second}.loc[{first}.index]; by position, {second}.to_numpy()."
+                f"{first} and {second} have the same index labels in a different order. To pair "
+                f"the rows by label, {'' if right.is_unique else 'make the labels unique and '}"
+                f"{by_label}; by position, {second}.to_numpy()."
             )
 
 
-def _read_column(y: Any) -> Objects:
-    y = np.ma.filled(y.astype(float), np.nan) if isinstance(y, np.ma.MaskedArray) else np.asarray(y)
+def _read_column(given: Any) -> Objects:
+    y = np.asarray(unmasked(given))
+    if y.dtype.kind == "U" and isinstance(given, (list, tuple)) and (y == "nan").any():
+        y = np.array(given, dtype=object)  # NumPy has made text of a missing value
     if y.dtype.names or (y.ndim == 2 and y.shape[1] != 1):
         raise ValueError(
             f"y should be a 1d array, but has {len(y.dtype.names or y.T)} columns. Pass one target "
@@ -94,27 +100,31 @@ def _read_pairs(y: Any) -> Objects:
     if not is_frame(y):
         return np.atleast_1d(np.asarray(y))
     table = Table(y)
-    columns = [
-        np.array(table.series(j).to_list(), dtype=object)
-        if table.has_type(j, nw.Boolean, nw.Object)
-        else table.column(j)
-        for j in range(table.n_columns)
-    ]
-    return np.rec.fromarrays(
-        [np.full(table.n_rows, "") if isinstance(c, Labels) else c for c in columns]
-    ).view(np.ndarray)
+    columns = []
+    for j in range(table.n_columns):
+        column = table.column(j)
+        if isinstance(column, Labels):
+            column = np.full(table.n_rows, "")
+        elif table.kind_of(j) == "b":
+            column = np.where(np.isnan(column), np.array(None), column != 0)
+        columns.append(column)
+    return np.rec.fromarrays(columns).view(np.ndarray)
 
 
 def _categories(y: Any) -> tuple[list[Any] | None, bool]:
-    if hasattr(y, "categories") and hasattr(y, "ordered"):  # pandas' bare Categorical
-        return y.categories.tolist(), bool(y.ordered)
-    if isinstance(y, np.ndarray) or not (is_frame(y) or nw.dependencies.is_into_series(y)):
+    dtype = getattr(y, "dtype", None)
+    if isinstance(dtype, np.dtype):
         return None, False
-    series = (
-        nw.from_native(y, eager_only=True)[:, 0]
-        if is_frame(y)
-        else nw.from_native(y, series_only=True)
-    )
+    if dtype is not None and hasattr(dtype, "ordered"):  # pandas' own
+        return dtype.categories.tolist(), bool(dtype.ordered)
+    if (pa := nw.dependencies.get_pyarrow()) is not None and isinstance(y, pa.Array):
+        y = pa.chunked_array([y])
+    if is_frame(y):
+        series = nw.from_native(y, eager_only=True)[:, 0]
+    elif nw.dependencies.is_into_series(y):
+        series = nw.from_native(y, series_only=True)
+    else:
+        return None, False
     if series.dtype not in (nw.Enum, nw.Categorical):
         return None, False
     order, is_ordered = declared_order(series)
@@ -123,14 +133,16 @@ def _categories(y: Any) -> tuple[list[Any] | None, bool]:
 
 def _read_weights(sample_weight: Any, n_rows: int) -> Floats:
     try:
-        weights = np.asarray(sample_weight, dtype=float)
+        weights = np.asarray(unmasked(sample_weight), dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers, one for each row: {error}") from None
     weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
     if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has the shape {weights.shape}, but X has {n_rows} rows.")
+        raise ValueError(f"sample_weight has the shape {weights.shape}, but needs ({n_rows},).")
     if not np.isfinite(weights).all() or weights.min() < 0:
-        raise ValueError("sample_weight must be finite and not negative.")
+        raise ValueError(
+            "sample_weight must be finite and not negative. A weight of 0 leaves its row out."
+        )
     if not weights.any():
         raise ValueError("sample_weight must hold at least one weight that is not zero.")
     return weights
@@ -152,7 +164,12 @@ def _rescaled(weights: Floats, weight_type: str) -> Floats:
 
 
 def _plain(field: Objects) -> Objects:
-    return np.array(field.tolist()) if field.dtype == object and not _gaps(field).any() else field
+    """Objects that are all numbers or all booleans get that type."""
+    if field.dtype != object or not all(
+        issubclass(k, (Real, np.bool_)) for k in {*map(type, field)}
+    ):
+        return field
+    return np.array(field.tolist())
 
 
 def _gaps(values: Objects) -> Flags:
@@ -170,6 +187,6 @@ def _check_complete(y: Objects) -> None:
         is_known = np.isfinite(y)
     if not is_known.all():
         raise ValueError(
-            f"y contains NaN, a missing value or infinity, first in row {is_known.argmin()}. To "
-            'leave out the rows with missing values, pass missing="drop".'
+            f"y contains NaN, a missing value or infinity, first in row {is_known.argmin()}. Drop "
+            'those rows. missing="drop" does that for missing values, but not for infinity.'
         )

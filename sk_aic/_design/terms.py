@@ -1,7 +1,7 @@
 """The terms, which `groups` or a formula make of the columns of X before any row is read."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,9 +15,7 @@ class Terms(NamedTuple):
     names: list[str]
     inputs: list[list[int]]  # the columns of X that each one reads
     needs: list[tuple[int, int]]  # (interaction, lower-order term)
-    spelled: Callable[[str], int | None] | None = (
-        None  # finds a formula's term however it is written
-    )
+    spelled: Callable[[str], int | None] | None = None  # finds a formula's term in any spelling
 
 
 def group_columns(names: list[str], groups: Any, reserved: Collection[int]) -> Terms:
@@ -79,7 +77,12 @@ def _group_labels(groups: Any, names: list[str]) -> list[Any]:
                     )
                 labels[j] = label
         return labels
-    labels = as_list(groups)
+    labels, index = as_list(groups), getattr(groups, "index", None)
+    if isinstance(index, Iterable) and set(index) == set(names) and list(index) != names:
+        raise ValueError(
+            "groups is indexed by the columns of X in a different order. To pair them by label, "
+            "pass groups.loc[X.columns]; by position, groups.to_numpy()."
+        )
     if len(labels) != len(names) or any(np.ndim(label) for label in labels):
         raise ValueError(
             f"groups must be one label for each of the {len(names)} columns, a dict of name to "

@@ -12,6 +12,7 @@ from sk_aic._fitters.least_squares import LeastSquares, NormalFitter
 from sk_aic._fitters.memory import Memory
 from sk_aic._subsets.ranking import Models
 from sk_aic._types import Flags, Floats, Ints
+from sk_aic._words import counted
 
 _LINEAR_ERROR = 1e-6  # relative; predictions in single precision stay within it
 
@@ -54,13 +55,8 @@ class Refit(NormalFitter):
 
     def _solve(self, active: Flags, rows: Ints) -> Fits:
         weights = self.setting.weights
-        fit = partial(
-            _fit_subsets,
-            self.estimator,
-            self.X,
-            self.y,
-            weights.values if weights.are_given else None,
-        )
+        given = weights.values if weights.are_given else None
+        fit = partial(_fit_subsets, self.estimator, self.X, self.y, given)
         shares = np.array_split(active[rows], min(self.control.n_workers, len(rows)))
         with self.control.workers(threads=False) as run_tasks:
             table = np.vstack(run_tasks([partial(fit, share) for share in shares]))
@@ -83,11 +79,11 @@ def _fit_subsets(
 
 
 def _intercept_alone(estimator: Any, y: Floats, weights: Floats | None) -> float:
-    """On a column of zeros an estimator fits its own kind, robust or not. If it cannot: the mean."""
+    """On a column of zeros an estimator fits its own kind, robust or not. Or else, the mean."""
     try:
         with silence():
             return _linear_fit(estimator, np.zeros((len(y), 1)), y, weights)[1]
-    except (ValueError, ArithmeticError, IndexError):
+    except Exception:  # each estimator fails in its own way
         return float(np.average(y, weights=weights)) * getattr(estimator, "fit_intercept", True)
 
 
@@ -95,17 +91,21 @@ def _linear_fit(
     estimator: Any, X: Floats, y: Floats, weights: Floats | None
 ) -> tuple[Floats, float]:
     options = {} if weights is None else {"sample_weight": weights.copy()}
-    model = clone(estimator).fit(X.copy(), y.copy(), **options)  # it may work in place
+    try:
+        model = clone(estimator).fit(X.copy(), y.copy(), **options)  # it may work in place
+    except ValueError as error:
+        raise ValueError(
+            f"estimator={estimator!r} failed on a subset of {counted(X.shape[1], 'column')}: "
+            f"{str(error).rstrip('.')}. If it needs more columns than that, raise min_features."
+        ) from error
     slopes, head = np.ravel(getattr(model, "coef_", [])), X[:: 1 + len(X) // 100]
     if len(slopes) == X.shape[1]:
         intercepts = np.ravel(model.predict(head.copy())) - head @ slopes
-        if (
-            np.ptp(intercepts)
-            <= _LINEAR_ERROR * (np.abs(head) @ np.abs(slopes) + np.abs(intercepts)).max()
-        ):
+        size = (np.abs(head) @ np.abs(slopes) + np.abs(intercepts)).max()
+        if np.ptp(intercepts) <= _LINEAR_ERROR * size:
             return slopes, float(intercepts.mean())
     raise ValueError(
         f"estimator={type(model).__name__}() has no linear coefficients: its predictions are not "
         "X @ coef_ + intercept_, so AIC cannot count its parameters. Pass a linear regressor, or "
-        "name a distribution with family=."
+        "leave estimator out and name a distribution with family=."
     )

@@ -106,6 +106,18 @@ def test_a_redundant_candidate_is_left_out_with_a_warning(frame):
     assert ranked(selector) == {"b"}
 
 
+@pytest.mark.parametrize("compute_weights", [False, True])
+@pytest.mark.parametrize("constant", [1.0, "u"])
+def test_a_constant_column_in_a_candidate_of_a_glm(insurance, constant, compute_weights):
+    X = insurance[["exposure", "Age"]].assign(constant=constant)
+    options = {"family": "poisson", "compute_weights": compute_weights}
+    with pytest.warns(UserWarning, match="candidates holds subsets that were left out"):
+        selector = AICSubsetSelector(candidates=[[0], [0, 1, 2]], **options).fit(
+            X, insurance.Claims
+        )
+    assert list(selector.results_["terms"]) == [("exposure",)]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -8,9 +8,12 @@ from joblib import parallel_config
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import (
     BayesianRidge,
     HuberRegressor,
+    LassoLarsCV,
+    LassoLarsIC,
     LinearRegression,
     Ridge,
     TheilSenRegressor,
@@ -61,6 +64,21 @@ def test_the_empty_model_has_the_estimators_own_intercept(data):
     X, y = data[0], np.append(data[1][:-1], 1e3)
     selector = AICSubsetSelector(HuberRegressor(), max_features=0).fit(X, y)
     assert abs(selector.intercept_ - np.median(y)) < 1 < abs(selector.intercept_ - y.mean())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("estimator", [LassoLarsCV(), LassoLarsIC(), PLSRegression(1)])
+def test_an_estimator_that_cannot_fit_the_empty_model_gets_the_mean(data, estimator):
+    X, y = data
+    table = AICSubsetSelector(estimator).fit(X, y).results_
+    empty = table["criterion"][list(table["terms"]).index(())]
+    assert empty == pytest.approx(len(y) * np.log(2 * np.pi * np.e * y.var()) + 4)
+
+
+def test_an_estimator_that_needs_several_columns(data):
+    with pytest.raises(ValueError, match=r"subset of 1 column.*raise min_features"):
+        AICSubsetSelector(PLSRegression(2)).fit(*data)
+    assert AICSubsetSelector(PLSRegression(2), min_features=2).fit(*data).support_[[0, 2]].all()
 
 
 def test_workers_give_the_same_table(data):
