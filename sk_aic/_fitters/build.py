@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from sk_aic._control import NEVER, Control
+from sk_aic._control import NEVER, Clock, Control
 from sk_aic._design.dataset import Dataset, geometry_of
 from sk_aic._families.base import NewtonFamily, NormalFamily
 from sk_aic._fitters.base import Setting
 from sk_aic._fitters.least_squares import LeastSquares
 from sk_aic._fitters.maximum_likelihood import MaximumLikelihood
 from sk_aic._fitters.mixed.groupings import Groupings
-from sk_aic._fitters.mixed.laplace import LaplaceLikelihood, MixedLikelihoodFitter
+from sk_aic._fitters.mixed.laplace import LaplaceLikelihood
+from sk_aic._fitters.mixed.likelihood_fitter import MixedLikelihoodFitter
 from sk_aic._fitters.mixed.normal import MixedLeastSquares
 from sk_aic._fitters.refit import Refit
 from sk_aic._limits import check_coefficients
@@ -48,7 +49,7 @@ def refit(data: Dataset, setting: Setting, estimator: object, control: Control) 
     return Refit(estimator, plain, np.ascontiguousarray(X), y, control)
 
 
-def maximum_likelihood(data: Dataset, setting: Setting) -> MaximumLikelihood:
+def maximum_likelihood(data: Dataset, setting: Setting, clock: Clock = NEVER) -> MaximumLikelihood:
     family, response = setting.family, data.response
     assert isinstance(family, NewtonFamily)
     check_coefficients(family.n_predictors(response) * len(data.design.column_names), family.name)
@@ -62,11 +63,16 @@ def maximum_likelihood(data: Dataset, setting: Setting) -> MaximumLikelihood:
         laplace = LaplaceLikelihood(likelihood, Groupings(data.groupings))
         return MixedLikelihoodFitter(geometry, own, laplace, columns, data.offset)
 
+    last: Floats | None = None
+
     def deviance(variant: NewtonFamily) -> float:
         """Of the largest model, or of the smallest if the largest would fit any y."""
+        nonlocal last
         fitter = make(variant)
         active = geometry.basis & (2 * geometry.basis.sum() < len(response.values))
-        return float(fitter.misfit(fitter.maxima(active[None], NEVER).loss)[0])
+        fits = fitter.maxima(active[None], clock, last)
+        last = fits.coef
+        return float(fitter.misfit(fits.loss)[0])
 
     fitter = make(family.tuned(deviance))
     if fitter.is_quasi:

@@ -22,7 +22,7 @@ class Groupings:
         self.owner = np.repeat(np.arange(len(groupings)), self.sizes)
         self.n_levels, self.n_first = len(self.owner), int(self.sizes[0])
         self.n_further = self.n_levels - self.n_first
-        starts = self.sizes.cumsum() - self.sizes
+        self.starts = starts = self.sizes.cumsum() - self.sizes
         self.places = np.array([grouping.codes for grouping in groupings]) + starts[:, None]
         self._incidence = _ones_at(self.places, self.n_levels).T.tocsr()
 
@@ -59,41 +59,42 @@ class Precision:
 
     def __init__(self, groupings: Groupings, curvature: Floats, deviations: Floats) -> None:
         first = groupings.n_first
-        self.groupings, self.deviations, self.scales = (
-            groupings,
-            deviations,
-            deviations[:, groupings.owner],
-        )
+        self.groupings, self.deviations = groupings, deviations
+        self.scales = deviations[:, groupings.owner]
         self.diagonal = 1 + deviations[:, :1] ** 2 * groupings.sums(curvature)[:, :first]
-        cross = (
-            groupings.pair_sums(curvature) * self.scales[:, :, None] * self.scales[:, None, first:]
-        )
+        cross = groupings.pair_sums(curvature)
+        cross *= self.scales[:, :, None] * self.scales[:, None, first:]
         self.loadings = cross[:, :first] / self.diagonal[:, :, None]
-        self.rest = (
-            cross[:, first:]
-            + np.eye(groupings.n_further)
-            - cross[:, :first].swapaxes(1, 2) @ self.loadings
-        )
+        self.rest = cross[:, first:] - cross[:, :first].swapaxes(1, 2) @ self.loadings
+        self.rest += np.eye(groupings.n_further)
 
     def log_determinant(self) -> Floats:
         return np.log(self.diagonal).sum(axis=1) + np.linalg.slogdet(self.rest)[1]
 
     def solve(self, values: Floats) -> Floats:
         """For models × anything × levels."""
-        first, further = np.split(values, [self.groupings.n_first], axis=2)
+        first, further = (
+            values[..., : self.groupings.n_first],
+            values[..., self.groupings.n_first :],
+        )
         if further.shape[2] == 0:
             return first / self.diagonal[:, None]
         further = np.linalg.solve(self.rest, (further - first @ self.loadings).swapaxes(1, 2))
         first = first / self.diagonal[:, None] - (self.loadings @ further).swapaxes(1, 2)
         return np.concatenate([first, further.swapaxes(1, 2)], axis=2)
 
+    def solve_one(self, values: Floats) -> Floats:
+        """For models × levels."""
+        return self.solve(values[:, None])[:, 0]
+
+    def effects_of(self, residual: Floats) -> Floats:
+        """Those that a Newton step from zero gives."""
+        return self.scales * self.solve_one(self.scales * self.groupings.sums(residual))
+
     def leverages(self) -> Floats:
         """Models × groupings × rows: `M⁻¹ Λ z` at each of the row's own levels."""
-        places, first, inverse = (
-            self.groupings.places,
-            self.groupings.n_first,
-            np.linalg.inv(self.rest),
-        )
+        places, first = self.groupings.places, self.groupings.n_first
+        inverse = np.linalg.inv(self.rest)
         edge = np.concatenate([-self.loadings @ inverse, inverse], axis=1)
         own = 1 / self.diagonal - (edge[:, :first] * self.loadings).sum(axis=2)
         result = np.zeros((len(own), *places.shape))

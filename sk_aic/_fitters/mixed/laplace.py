@@ -1,30 +1,26 @@
 """A likelihood with its random intercepts integrated out, by Laplace's approximation.
 
-The loss is the plain one at the best u, plus `‖u‖² + log det M`. The last extras are the standard
-deviations. The loss is even in each, so that a variance of zero is a maximum like any other.
+The loss is the plain one at the best u, plus `‖u‖² + log det M`. The last extras are the arsinh of
+the standard deviations. The loss is even in each, so that a variance of zero is a maximum like any
+other, and steps are relative where a variance is large.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sk_aic._control import NEVER
-from sk_aic._families.likelihood import Extra, InExtras, Likelihood, Point, Restart
-from sk_aic._fitters.base import Effects, Setting
-from sk_aic._fitters.maximum_likelihood import MaximumLikelihood
+from sk_aic._families.likelihood import Extra, InExtras, Likelihood, Point
 from sk_aic._fitters.mixed.groupings import Groupings, Precision
 from sk_aic._linalg.batches import Batch
-from sk_aic._linalg.geometry import Geometry
-from sk_aic._subsets.ranking import concatenate
 from sk_aic._types import Flags, Floats
 
 _MAX_ITERATIONS = 100
-_LONGEST_STEP = 1.5  # in an effect; with longer ones Newton's method can cycle
+_FIRST_REACH = 2.0  # of a step in an effect; with no limit Newton's method can cycle
 _LAST_STEP = 1e-5  # in an effect; after it the error is its square
-_DIFFERENCE = 2e-6  # in an extra, for the Hessian. It moves the effects by less than a last step
-_ZERO = 1e-4  # a smaller standard deviation is none
-_SMALL, _USUAL, _LARGE = 0.05, 0.5, 2.5  # standard deviations to start from
-_BATCH_CELLS = 2**22
+_DIFFERENCE = 2e-6  # for second derivatives. It moves the effects by less than a last step
+_ZERO = 1e-6  # a smaller standard deviation is none
+_USUAL = 0.5  # the standard deviation to start from
+_COIN_TOSS = np.log(4)  # the least loss of a group whose outcome only its effect explains
 
 
 class Modes(NamedTuple):
@@ -36,9 +32,13 @@ class Modes(NamedTuple):
 
 
 class Gradient(NamedTuple):
+    """As in a `Point`."""
+
     loss: Floats
     residual: Floats
     slope: Floats
+    half_leverage: Floats
+    relief: Floats  # how far the determinant would move each row's effects
 
 
 class LaplaceLikelihood(Likelihood):
@@ -49,74 +49,47 @@ class LaplaceLikelihood(Likelihood):
         self.plain, self.groupings, self.n_plain = plain, groupings, len(plain.extras)
         count = len(groupings.sizes)
         self.extras = (*plain.extras, *[Extra(_USUAL)] * count)
-        self.n_nuisance, self.boundaries = (
-            plain.n_nuisance + count,
-            plain.boundaries + groupings.boundaries,
-        )
-        self.saturated, self.separated_loss = plain.saturated, plain.separated_loss
+        self.n_nuisance = plain.n_nuisance + count
+        self.boundaries = plain.boundaries + groupings.boundaries
+        self.saturated = plain.saturated
+        self.separated_loss = min(plain.separated_loss, _COIN_TOSS)
         self.noise = plain.noise + 10 * groupings.n_levels * _LAST_STEP**2
-        dense = groupings.n_levels * groupings.n_further**2 / (50 * len(self.y))
+        dense = groupings.n_levels * groupings.n_further**2 / (100 * len(self.y))
         self.cost = 15 * (1 + len(self.extras)) * (count + dense)
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
-        """The extras' second derivatives are differences of the gradient."""
-        step = max(_BATCH_CELLS // (self.groupings.n_levels * (self.groupings.n_further + 1)), 1)
-        parts = [
-            self._evaluate(eta[i : i + step], extras[i : i + step])
-            for i in range(0, len(eta), step)
-        ]
-        loss, residual, curvature, *in_extras = map(np.concatenate, zip(*parts, strict=True))
-        return Point(loss, residual, curvature, InExtras(*in_extras), (extras[:, self.n_plain :],))
+        return self.point_at(self.modes(eta, extras), eta, extras)
 
     def hessian(self, point: Point, batch: Batch) -> Floats:
-        """It leaves out how the curvature moves, which only slows Newton's method a little."""
-        precision = Precision(self.groupings, point.curvature[:, 0], point.coupling[0])
-        sums = self.groupings.sums(batch.columns * point.curvature) * precision.scales[:, None]
-        return batch.weigh(point.curvature)[:, 0] - precision.solve(sums) @ sums.swapaxes(1, 2)
-
-    def modes(self, eta: Floats, extras: Floats, u: Floats | None = None) -> Modes:
-        groupings, (own, deviations) = self.groupings, np.split(extras, [self.n_plain], axis=1)
-        scales, is_done = deviations[:, groupings.owner], np.zeros(len(eta), dtype=bool)
-        u = np.zeros_like(scales) if u is None else u
-        for _ in range(_MAX_ITERATIONS):
-            total = eta + groupings.spread(scales * u)[:, None]
-            point = self.plain.evaluate(total, own)
-            precision = Precision(
-                groupings, np.nan_to_num(point.curvature[:, 0], posinf=0.0), deviations
-            )
-            if (is_done | ~np.isfinite(point.loss)).all():
-                break
-            step = precision.solve(scales[:, None] * groupings.sums(point.residual) - u[:, None])[
-                :, 0
-            ]
-            moves = np.abs(step * scales)
-            is_done = moves.max(axis=1) < _LAST_STEP
-            moves = moves.max(axis=1, keepdims=True) if groupings.n_further else moves
-            u = u + step / np.maximum(moves / _LONGEST_STEP, 1)
-        return Modes(u, total, point, precision, is_done)
+        """Exact for one grouping. With several, the determinant's part is that of the largest."""
+        groupings, (deviations, *of_determinant) = self.groupings, point.coupling
+        precision = Precision(groupings, point.curvature[:, 0], deviations)
+        scales = precision.scales[:, None]
+        sums = scales * groupings.sums(batch.columns * point.curvature)
+        replies = precision.solve(sums)
+        if not of_determinant:
+            return batch.weigh(point.curvature)[:, 0] - replies @ sums.swapaxes(1, 2)
+        net, (pulls, bends) = batch.columns - groupings.spread(scales * replies), of_determinant
+        traces = groupings.sums(net * pulls[:, None])[:, :, : groupings.n_first]
+        hessian = (net * (point.curvature + bends[:, None])) @ net.swapaxes(1, 2)
+        return hessian + replies @ replies.swapaxes(1, 2) - 2 * traces @ traces.swapaxes(1, 2)
 
     def start(self, offset: Floats) -> Floats:
         return self.plain.start(offset)
 
-    def restarts(self) -> list[Restart]:
-        """With no grouping mattering much, and with each in turn mattering most."""
-        own, count = [extra.start for extra in self.plain.extras], len(self.groupings.sizes)
-        corners = np.where(np.eye(count + 1, count), _LARGE, _SMALL)
-        return [Restart(np.array([*own, *corner])) for corner in corners]
-
     def pearson(self, eta: Floats, extras: Floats) -> float:
         """Given the effects."""
-        return self.plain.pearson(self.modes(eta, extras).eta, extras[:, : self.n_plain])
+        return self.plain.pearson(self.modes(eta, extras).eta, self.split(extras)[0])
 
     def dispersion(self, loss: Floats, extras: Floats) -> Floats:
-        return self.plain.dispersion(loss, extras[:, : self.n_plain])
+        return self.plain.dispersion(loss, self.split(extras)[0])
 
     def at_boundary(self, extras: Floats) -> Flags:
-        own, deviations = np.split(extras, [self.n_plain], axis=1)
+        own, deviations = self.split(extras)
         return np.hstack([self.plain.at_boundary(own), np.abs(deviations) < _ZERO])
 
     def are_free(self, extras: Floats) -> Flags:
-        own, deviations = np.split(extras, [self.n_plain], axis=1)
+        own, deviations = self.split(extras)
         return np.hstack([self.plain.are_free(own), np.abs(deviations) >= _ZERO])
 
     def explained(
@@ -124,72 +97,108 @@ class LaplaceLikelihood(Likelihood):
     ) -> Floats:
         return -np.expm1((loss - null_loss) / self.weights.sum())
 
-    def _evaluate(self, eta: Floats, extras: Floats) -> tuple[Floats, ...]:
-        modes = self.modes(eta, extras)
-        here, shifted = (
-            self._gradient(modes, extras),
-            extras + _DIFFERENCE * np.eye(extras.shape[1])[:, None],
-        )
-        ends = [self._gradient(self.modes(eta, moved, modes.u), moved) for moved in shifted]
+    def split(self, extras: Floats) -> tuple[Floats, Floats]:
+        """The plain likelihood's own, and the standard deviations."""
+        return extras[:, : self.n_plain], np.sinh(extras[:, self.n_plain :])
+
+    def join(self, own: Floats, deviations: Floats) -> Floats:
+        return np.hstack([own, np.arcsinh(deviations)])
+
+    def rounded(self, extras: Floats) -> Floats:
+        """With a standard deviation that counts as zero at exactly that."""
+        own, deviations = self.split(extras)
+        return self.join(own, np.where(np.abs(deviations) < _ZERO, 0.0, deviations))
+
+    def modes(
+        self, eta: Floats, extras: Floats, u: Floats | None = None, last_step: float = _LAST_STEP
+    ) -> Modes:
+        """The best u, by Newton's method from `u`."""
+        groupings, (own, deviations) = self.groupings, self.split(extras)
+        scales, is_done = deviations[:, groupings.owner], np.zeros(len(eta), dtype=bool)
+        u = np.zeros_like(scales) if u is None else u
+        reach, last = np.full(1, _FIRST_REACH), np.zeros(1)
+        for _ in range(_MAX_ITERATIONS):
+            total = eta + groupings.spread(scales * u)[:, None]
+            point = self.plain.evaluate(total, own)
+            is_lost = ~np.isfinite(point.loss)
+            point.curvature[is_lost] = 0.0
+            precision = Precision(groupings, point.curvature[:, 0], deviations)
+            if (is_done | is_lost).all():
+                break
+            step = precision.solve_one(scales * groupings.sums(point.residual[:, 0]) - u)
+            moves = np.abs(step * scales)
+            is_done = moves.max(axis=1) < last_step
+            if moves.max() > reach.min():
+                turns = step * last
+                if groupings.n_further:  # else each level is a problem of its own
+                    moves, turns = moves.max(axis=1)[:, None], turns.sum(axis=1)[:, None]
+                reach = reach * np.where(
+                    moves > reach, np.where(turns < 0, 0.4, 1 + (turns > 0)), 1
+                )
+                step /= np.maximum(moves / reach, 1)
+            u, last = u + step, step
+        return Modes(u, total, point, precision, is_done)
+
+    def point_at(self, modes: Modes, eta: Floats, extras: Floats) -> Point:
+        """The extras' second derivatives are differences of the gradient."""
+        here = self.gradient(modes, extras)
+        shifted = extras + _DIFFERENCE * np.eye(extras.shape[1])[:, None]
+        ends = [self.gradient(self.modes(eta, moved, modes.u), moved) for moved in shifted]
         bend = np.stack([here.slope - end.slope for end in ends], axis=1) / _DIFFERENCE
         drift = np.stack([end.residual - here.residual for end in ends], axis=1) / _DIFFERENCE
-        return (
-            here.loss,
-            here.residual[:, None],
-            modes.point.curvature,
-            here.slope,
-            (bend + bend.swapaxes(1, 2)) / 2,
-            drift,
+        in_extras = InExtras(here.slope, (bend + bend.swapaxes(1, 2)) / 2, drift)
+        own = self.split(extras)[0]
+        rate, next_rate = (
+            self.plain.curvature_slopes(modes.eta + move, own)[:, 0] for move in (0, _DIFFERENCE)
         )
+        bends = here.half_leverage * (rate**2 + (next_rate - rate) / _DIFFERENCE)
+        bends -= here.relief * rate * modes.point.curvature[:, 0]
+        coupling = (modes.precision.deviations, here.half_leverage * rate, bends)
+        return Point(here.loss, here.residual[:, None], modes.point.curvature, in_extras, coupling)
 
-    def _gradient(self, modes: Modes, extras: Floats) -> Gradient:
+    def gradient(self, modes: Modes, extras: Floats) -> Gradient:
         """The determinant depends on eta and the extras directly, and through the best u."""
         groupings, (u, eta, point, precision, converged) = self.groupings, modes
         residual, curvature = point.residual[:, 0], point.curvature[:, 0]
         by_grouping = precision.leverages() * curvature[:, None]
-        half_leverage = 0.5 * np.einsum("bgn,bg->bn", by_grouping, precision.deviations)
-        pulls = half_leverage[:, None] * self.plain.curvature_slopes(eta, extras[:, : self.n_plain])
-        reply = precision.solve(precision.scales[:, None] * groupings.sums(pulls[:, :1]))[:, 0]
+        half_leverage = 0.5 * precision.deviations[:, None] @ by_grouping
+        pulls = half_leverage * self.plain.curvature_slopes(eta, self.split(extras)[0])
+        reply = precision.solve_one(precision.scales * groupings.sums(pulls[:, 0]))
         relief = groupings.spread(precision.scales * reply)
         whole = residual - pulls[:, 0] + curvature * relief
         by_level = u * groupings.sums(whole) - reply * groupings.sums(residual)
-        slope = np.add.reduceat(
-            by_level, groupings.sizes.cumsum() - groupings.sizes, axis=1
-        ) - by_grouping.sum(axis=2)
+        slope = np.add.reduceat(by_level, groupings.starts, axis=1) - by_grouping.sum(axis=2)
+        slope *= np.cosh(extras[:, self.n_plain :])
         if point.in_extras is not None:
-            own = point.in_extras.slope - (
-                pulls[:, 1:] + point.in_extras.drift * relief[:, None]
-            ).sum(axis=2)
-            slope = np.hstack([own, slope])
+            indirect = (pulls[:, 1:] + point.in_extras.drift * relief[:, None]).sum(axis=2)
+            slope = np.hstack([point.in_extras.slope - indirect, slope])
         loss = point.loss + (u**2).sum(axis=1) + precision.log_determinant()
-        return Gradient(np.where(converged, loss, np.inf), whole, slope)
-
-
-class MixedLikelihoodFitter(MaximumLikelihood):
-    likelihood: LaplaceLikelihood
-
-    def __init__(
-        self,
-        geometry: Geometry,
-        setting: Setting,
-        likelihood: LaplaceLikelihood,
-        columns: Floats,
-        offset: Floats | None,
-    ) -> None:
-        super().__init__(geometry, setting, likelihood, columns, offset)
-        self.n_levels = likelihood.groupings.n_levels
-
-    def effects(self, members: Flags, columns: Flags) -> Effects:
-        fits, parts = self._finished(self.candidates(members)[1], NEVER), []
-        shown = np.vstack(
-            [self.design.columns[0], self.design.columns[1:][columns] / self.design.unit]
+        return Gradient(
+            np.where(converged, loss, np.inf), whole, slope, half_leverage[:, 0], relief
         )
-        for coef, extras in zip(fits.coef, fits.extras * self._is_kept(fits.extras), strict=True):
-            modes = self.likelihood.modes(self.whole_task.predict(coef[None]), extras[None])
-            parts.append(modes.precision.effects(modes.u, shown * modes.point.curvature))
-        return concatenate(parts)
 
-    def _is_kept(self, extras: Floats) -> Flags:
-        return self.likelihood.are_free(extras) | (
-            np.arange(extras.shape[1]) < self.likelihood.n_plain
-        )
+
+class ConvexLikelihood(LaplaceLikelihood):
+    """Its Hessian in the coefficients omits the determinant, which may curve the wrong way."""
+
+    def __init__(self, likelihood: LaplaceLikelihood) -> None:
+        vars(self).update(vars(likelihood))
+
+    def hessian(self, point: Point, batch: Batch) -> Floats:
+        return super().hessian(point._replace(coupling=point.coupling[:1]), batch)
+
+
+class NearbyLikelihood(LaplaceLikelihood):
+    """For the standard errors of some models, which need only gradients close to their peaks."""
+
+    def __init__(self, likelihood: LaplaceLikelihood, eta: Floats, extras: Floats) -> None:
+        vars(self).update(vars(likelihood))
+        self.centre = self.modes(eta, extras)
+
+    def information(self, eta: Floats, extras: Floats) -> Point:
+        return self.point_at(self.centre, eta, extras)
+
+    def evaluate(self, eta: Floats, extras: Floats) -> Point:
+        loss, residual, slope, *_ = self.gradient(self.modes(eta, extras, self.centre.u), extras)
+        unused = np.empty(0)
+        return Point(loss, residual[:, None], unused, InExtras(slope, unused, unused))

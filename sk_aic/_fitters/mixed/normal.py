@@ -26,6 +26,7 @@ from sk_aic._types import Flags, Floats, Ints
 _BATCH_CELLS = 2**18
 _NO_VARIATION = 1e-20  # of y within the groups, as a share of its total
 _DOMINANT = -3.0  # the log θ of a grouping that a restart lets explain most
+_SAME_PEAK = 0.3  # in log θ: a restart that heads for a point this near to the known peak ends
 
 
 class Peaks(NamedTuple):
@@ -50,65 +51,57 @@ class MixedLeastSquares(NormalFitter):
     ) -> None:
         """`columns` has a row of ones, then the geometry's, then y. It is overwritten."""
         super().__init__(geometry, setting, log_jacobian, 1 + len(groupings.sizes))
-        self.groupings, self.boundaries, self.n_levels = (
-            groupings,
-            groupings.boundaries,
-            groupings.n_levels,
-        )
-        self.mean_weight = setting.weights.values.mean()
-        columns[1:] = (columns[1:] - geometry.centre[:, None]) / geometry.scale[:, None]
-        self.columns, weights = columns, setting.weights.values / self.mean_weight
-        self.rows = MixedRows(
-            columns * np.sqrt(self.mean_weight), weights, groupings, self.n, self.floor
-        )
-        if (
-            self.rows.within[groupings.n_further :, -1] ** 2
-        ).sum() < _NO_VARIATION and geometry.factor[:, -1].any():
+        self.groupings, self.boundaries = groupings, groupings.boundaries
+        self.n_levels, count = groupings.n_levels, len(groupings.sizes)
+        columns[1:] -= geometry.centre[:, None]
+        columns[1:] /= geometry.scale[:, None]
+        self.columns = columns
+        self.rows = MixedRows(columns, setting.weights.values, groupings, self.n, self.floor)
+        if self.rows.variation < _NO_VARIATION and geometry.factor[:, -1].any():
             raise ValueError(
                 "y does not vary within the levels of random_intercepts, as with one row per "
                 "level, so their variance cannot be told from the residual one."
             )
-        largest = groupings.sums(weights).max()
+        largest = groupings.sums(setting.weights.values).max() / self.rows.unit
         self.kind = Extra(0.0, 2.0, np.log(self.n * largest / CONVERGED_GAIN), np.log(30 * largest))
-        is_alone = len(groupings.sizes) == 1
-        self.lattice = (
-            Lattice(self.rows.known, self.kind.far, self.kind.limit) if is_alone else None
-        )
-        self.seconds_per_model = (
-            5e-5 + 1e-9 * self.rows.matrix.size * (len(self.rows.matrix) + 50)
-        ) * len(groupings.sizes) ** 2
-        self._memory = Memory(Peaks(np.empty(0), np.empty((0, len(groupings.sizes))), np.empty(0)))
-        self.start, self.full_floors = np.zeros(len(groupings.sizes)), None
-        self.null = self.peaks(np.zeros((1, geometry.n_columns), dtype=bool), NEVER)
+        self.lattice: Lattice | None = None
+        if count == 1:
+            self.lattice = Lattice(self.rows.known, self.kind.far, self.kind.limit)
+        work = self.rows.matrix.size * (len(self.rows.matrix) + 50)
+        self.seconds_per_model = (5e-5 + 1e-9 * work) * count**2
+        self._memory = Memory(Peaks(np.empty(0), np.empty((0, count)), np.empty(0)))
+        self.start = np.full(count, np.log(setting.weights.values.mean() / self.rows.unit))
+        self.full_floors: Floors | None = None
+        self.null_value = -np.inf  # the largest model's floors reach up to it
+        self.null_value = self.peaks(np.zeros((1, geometry.n_columns), dtype=bool), NEVER).value[0]
 
     def prepare(self, clock: Clock) -> None:
         if not self.knows_largest and self.geometry.basis.sum() + 1 < len(self.columns[0]):
             full = self.peaks(self.geometry.basis[None], clock)
-            self.start, self.knows_largest = (
-                full.log_theta[0].clip(_DOMINANT, self.kind.far - 3),
-                True,
-            )
+            self.start = full.log_theta[0].clip(_DOMINANT, self.kind.far - 3)
+            self.knows_largest = True
+
+    def candidates(self, members: Flags) -> tuple[Flags, Flags, Ints]:
+        """A candidate needs a residual degree of freedom within the groups too."""
+        members, active, ranks = super().candidates(members)
+        is_sound = ~self.rows.are_saturated(active)
+        return members[is_sound], active[is_sound], ranks[is_sound]
 
     def fit(self, members: Flags, clock: Clock = NEVER) -> Models:
         members, active, ranks = self.candidates(members)
         peaks = self.peaks(active, clock)
         models = self.from_losses(members, ranks, self._losses(peaks))
-        status = np.where(peaks.converged, models.status, NOT_CONVERGED) + boundary_status(
-            peaks.log_theta >= self.kind.limit
-        )
-        return models._replace(
-            r2=-np.expm1((peaks.value - self.null.value) / self.n), status=status
-        )
+        status = np.where(peaks.converged, models.status, NOT_CONVERGED)
+        status += boundary_status(peaks.log_theta >= self.kind.limit)
+        r2 = -np.expm1((peaks.value - self.null_value) / self.n)
+        return models._replace(r2=r2, status=status)
 
     def estimate(self, members: Flags, clock: Clock = NEVER) -> tuple[Models, Estimates]:
         models = self.fit(members, clock)
-        centred, roots, squares = self._solve(self.candidates(members)[1])
-        outward = np.append(1.0, -self.intercept_form)
-        coef, variance = centred.copy(), (roots**2).sum(axis=2)
-        coef[:, 0], variance[:, 0] = (
-            centred @ outward + self.geometry.centre[-1],
-            ((outward @ roots) ** 2).sum(axis=1),
-        )
+        coef, roots, squares = self._solve(self.candidates(members)[1])
+        outward, variance = np.append(1.0, -self.intercept_form), (roots**2).sum(axis=2)
+        coef[:, 0] = coef @ outward + self.geometry.centre[-1]
+        variance[:, 0] = ((outward @ roots) ** 2).sum(axis=1)
         return models, self._with_variance(coef[:, None], variance[:, None], squares)
 
     def roots(self, members: Flags, columns: Flags) -> Floats:
@@ -121,21 +114,15 @@ class MixedLeastSquares(NormalFitter):
     def effects(self, members: Flags, columns: Flags) -> Effects:
         active, parts = self.candidates(members)[1], []
         (centred, _, squares), log_theta = self._solve(active), self.peaks(active, NEVER).log_theta
-        ratios = np.where(log_theta < self.kind.limit, np.exp(-log_theta) / self.mean_weight, 0.0)
-        for coef, variance, ratio in zip(
-            centred, np.maximum(squares / self.n, TINY), ratios, strict=True
-        ):
+        ratios = np.where(log_theta < self.kind.limit, np.exp(-log_theta) / self.rows.unit, 0.0)
+        y, shown = self.columns[-1] * self.geometry.scale[-1], self.columns[:-1][[True, *columns]]
+        variances = np.maximum(squares / self.n, TINY)
+        for coef, variance, ratio in zip(centred, variances, ratios, strict=True):
             curvature = self.setting.weights.values[None] / variance
             precision = Precision(self.groupings, curvature, np.sqrt(variance * ratio)[None])
-            residual = curvature * (
-                self.columns[-1] * self.geometry.scale[-1] - coef @ self.columns[:-1]
-            )
-            modes = precision.solve(precision.scales * self.groupings.sums(residual[None]))[:, 0]
-            parts.append(
-                precision.effects(
-                    modes, (self.columns[:-1][np.append(True, columns)] * curvature)[None]
-                )
-            )
+            sums = self.groupings.sums(curvature * (y - coef @ self.columns[:-1]))
+            modes = precision.solve_one(precision.scales * sums)
+            parts.append(precision.effects(modes, (shown * curvature)[None]))
         return concatenate(parts)
 
     def least_losses(self, members: Flags, clock: Clock) -> Floats:
@@ -147,16 +134,13 @@ class MixedLeastSquares(NormalFitter):
         return losses
 
     def lowest_score(self) -> float:
-        return (
-            super().lowest_score()
-            if self.knows_largest
-            else float(self.misfit(np.zeros(1))[0] + self.penalty.min())
-        )
+        if self.knows_largest:
+            return super().lowest_score()
+        return float(self.misfit(np.zeros(1))[0] + self.penalty.min())
 
     def stand_in(self, near: Flags, clock: Clock) -> StandIn:
-        factor = self.factors(
-            self.peaks(self.geometry.active_columns(near[None])[0], clock).log_theta
-        )[0]
+        peak = self.peaks(self.geometry.active_columns(near[None])[0], clock)
+        factor = self.factors(peak.log_theta)[0]
         factor[:, -1] /= np.linalg.norm(factor[:, -1]) + TINY
         return StandIn(factor.T @ factor, self.geometry.starts, self.offsets, self.n)
 
@@ -170,29 +154,20 @@ class MixedLeastSquares(NormalFitter):
             return float(self.rows.curve(order, np.array([[log_theta]])).value[0] - peak.value[0])
 
         floors = self.full_floors or self.lattice.floors(self.n * np.log(self.floor))
-        return cover(
-            self.lattice,
-            floors,
-            cutoff - self.offsets.min() + SCORE_MARGIN,
-            peak.log_theta[0, 0],
-            excess,
-        )
+        limit = cutoff - self.offsets.min() + SCORE_MARGIN
+        return cover(self.lattice, floors, limit, peak.log_theta[0, 0], excess)
 
     def factors(self, log_theta: Floats) -> Floats:
         """Like the geometry's factor, with the effects projected out. y is not rescaled."""
-        order, first = (
-            self._order(np.ones((len(log_theta), self.geometry.n_columns), dtype=bool)),
-            int(self.setting.intercept),
-        )
+        order = self._order(np.ones((len(log_theta), self.geometry.n_columns), dtype=bool))
+        first = int(self.setting.intercept)
         factors = self.rows.triangles(order, log_theta)[:, first:, first:]
         factors[:, :, :-1] /= np.linalg.norm(factors[:, :, :-1], axis=1, keepdims=True)
         return factors
 
     def peaks(self, active: Flags, clock: Clock) -> Peaks:
         def compute(rows: Ints) -> Peaks:
-            own = Peaks(
-                np.empty(len(rows)), np.empty((len(rows), len(self.start))), np.empty(len(rows))
-            )
+            own = Peaks(*map(np.empty, [len(rows), (len(rows), len(self.start)), len(rows)]))
             for batch, order in self._batches(active[rows]):
                 for column, values in zip(own, self._highest(order, clock), strict=True):
                     column[batch] = values
@@ -202,11 +177,8 @@ class MixedLeastSquares(NormalFitter):
 
     def _losses(self, peaks: Peaks) -> Floats:
         """If the effects leave no residual, the likelihood has no bound."""
-        return np.where(
-            (peaks.log_theta <= LOWEST).any(axis=1),
-            0.0,
-            np.exp(peaks.value / self.n) * (1 - LOSS_ROUNDING),
-        )
+        losses = np.exp(peaks.value / self.n) * (1 - LOSS_ROUNDING)
+        return np.where((peaks.log_theta <= LOWEST).any(axis=1), 0.0, losses)
 
     def _order(self, active: Flags) -> Ints:
         sides = [np.full((len(active), 1), flag) for flag in (self.setting.intercept, True)]
@@ -217,25 +189,20 @@ class MixedLeastSquares(NormalFitter):
         ranks = active.sum(axis=1)
         for rank in np.unique(ranks):
             same = np.flatnonzero(ranks == rank)
-            step = max(
-                _BATCH_CELLS // (self.rows.matrix.shape[1] * (self.groupings.n_further + rank + 2)),
-                1,
-            )
+            cells = self.rows.matrix.shape[1] * (self.groupings.n_further + rank + 2)
+            step = max(_BATCH_CELLS // cells, 1)
             for rows in np.split(same, range(step, len(same), step)):
                 yield rows, self._order(active[rows])
 
     def _highest(self, order: Ints, clock: Clock) -> Peaks:
-        best, count = (
-            self._climb(order, np.tile(self.start, (len(order), 1)), clock),
-            len(self.start),
-        )
+        best = self._climb(order, np.tile(self.start, (len(order), 1)), clock)
         if self.lattice is not None:
             self._search_theta(self.lattice, order, best, clock)
             return best
+        count = len(self.start)
         for corner in np.where(np.eye(count + 1, count), _DOMINANT, self.kind.far - 3):
-            best.improve(
-                np.arange(len(order)), self._climb(order, np.tile(corner, (len(order), 1)), clock)
-            )
+            rival = self._climb(order, np.tile(corner, (len(order), 1)), clock, best)
+            best.improve(np.arange(len(order)), rival)
         return best
 
     def _search_theta(self, lattice: Lattice, order: Ints, best: Peaks, clock: Clock) -> None:
@@ -248,72 +215,52 @@ class MixedLeastSquares(NormalFitter):
             return best.log_theta[models, 0], best.value[models]
 
         squares = self.rows.triangles(order, np.full((len(order), 1), LOWEST))[:, -1, -1] ** 2
-        start = (
-            best.log_theta[:, 0],
-            best.value,
-            self.n * np.log(np.maximum(squares, self.floor)),
-            hold,
-            climb,
-        )
-        known: Floors | None = self.full_floors
-        if (
-            known is None
-            and order.shape == (1, self.geometry.basis.sum() + self.setting.intercept + 1)
-            and hasattr(self, "null")
-        ):
-            self.full_floors = lattice.search(*start, wanted=self.null.value[0])
+        at_zero = self.n * np.log(np.maximum(squares, self.floor))
+        start, known = (best.log_theta[:, 0], best.value, at_zero, hold, climb), self.full_floors
+        is_full = order.shape == (1, self.geometry.basis.sum() + self.setting.intercept + 1)
+        if known is None and is_full:
+            self.full_floors = lattice.search(*start, wanted=self.null_value)
         else:
             lattice.search(*start, floor=known.peaks[0] if known else -np.inf)
 
-    def _climb(self, order: Ints, start: Floats, clock: Clock) -> Peaks:
+    def _climb(self, order: Ints, start: Floats, clock: Clock, known: Peaks | None = None) -> Peaks:
         """Newton's method in log θ, shortening any step that does not help."""
-        peaks, step = (
-            Peaks(np.full(len(order), np.inf), start.copy(), np.zeros(len(order))),
-            np.zeros_like(start),
-        )
-        todo, rounding = (
-            np.arange(len(order)),
-            self.n * (100 * LOSS_ROUNDING + 10 * np.sqrt(self.floor) * LOSS_ROUNDING**0.25),
-        )
+        peaks = Peaks(np.full(len(order), np.inf), start.copy(), np.zeros(len(order)))
+        step, todo, kinds = np.zeros_like(start), np.arange(len(order)), [self.kind] * len(start.T)
+        rounding = self.n * (100 * LOSS_ROUNDING + 10 * np.sqrt(self.floor) * LOSS_ROUNDING**0.25)
         for _ in range(MAX_ITERATIONS):
             clock.check()
             trial = np.maximum(peaks.log_theta[todo] + step[todo], LOWEST)
             value, slope, bend = self.rows.curve(order[todo], trial)
             is_better = value <= peaks.value[todo] + rounding
-            moved = todo[is_better]
+            moved, trial = todo[is_better], trial[is_better]
             step[todo[~is_better]] /= 4
-            peaks.value[moved], peaks.log_theta[moved] = value[is_better], trial[is_better]
-            step[moved], gain = move_extras(
-                [self.kind] * start.shape[1], slope[is_better], bend[is_better], trial[is_better]
-            )
-            peaks.converged[moved] = (gain < CONVERGED_GAIN) | (trial[is_better] <= LOWEST).any(
-                axis=1
-            )
-            peaks.converged[todo[np.abs(step[todo]).max(axis=1) < np.sqrt(rounding / self.n)]] = (
-                True
-            )
-            todo = todo[peaks.converged[todo] == 0]
+            peaks.value[moved], peaks.log_theta[moved] = value[is_better], trial
+            step[moved], gain = move_extras(kinds, slope[is_better], bend[is_better], trial)
+            peaks.converged[moved] = (gain < CONVERGED_GAIN) | (trial <= LOWEST).any(axis=1)
+            peaks.converged[todo[np.abs(step[todo]).max(axis=1) < np.sqrt(rounding / self.n)]] = 1
+            is_open = peaks.converged == 0
+            if known is not None:
+                aim, peak = np.minimum([peaks.log_theta + step, known.log_theta], self.kind.far)
+                is_open &= (np.abs(aim - peak).max(axis=1) > _SAME_PEAK) | (
+                    peaks.value < known.value
+                )
+            todo = todo[is_open[todo]]
             if len(todo) == 0:
                 break
         return peaks
 
     def _solve(self, active: Flags) -> tuple[Floats, Floats, Floats]:
         """Coefficients of the centred columns, a root of their covariance, and the squares."""
-        size, unit, log_theta = (
-            self.geometry.n_columns + 1,
-            self.geometry.scale[-1],
-            self.peaks(active, NEVER).log_theta,
-        )
+        size, unit = self.geometry.n_columns + 1, self.geometry.scale[-1]
+        log_theta = self.peaks(active, NEVER).log_theta
         coef, squares = np.zeros((len(active), size)), np.empty(len(active))
         roots = np.zeros((len(active), size, active.sum(axis=1).max(initial=0) + 1))
         for rows, order in self._batches(active):
             triangle = self.rows.triangles(order, log_theta[rows])
-            inverse, squares[rows] = (
-                np.linalg.inv(triangle[:, :-1, :-1]),
-                (unit * triangle[:, -1, -1]) ** 2,
-            )
-            coef[rows] = spread(
-                unit * (inverse @ triangle[:, :-1, -1:])[:, :, 0], order[:, :-1], size
-            )
+            inverse = np.linalg.inv(triangle[:, :-1, :-1])
+            squares[rows] = (unit * triangle[:, -1, -1]) ** 2
+            slopes = unit * (inverse @ triangle[:, :-1, -1:])[:, :, 0]
+            coef[rows] = spread(slopes, order[:, :-1], size)
             roots[rows, :, : inverse.shape[2]] = spread(inverse, order[:, :-1], size)
         return coef, roots * np.sqrt(squares / self.n)[:, None, None], squares

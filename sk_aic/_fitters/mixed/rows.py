@@ -11,7 +11,11 @@ import numpy as np
 
 from sk_aic._fitters.mixed.groupings import Groupings
 from sk_aic._linalg.reduction import row_spans
-from sk_aic._types import Floats, Ints
+from sk_aic._linalg.tolerances import DEFICIENT_TOLERANCE
+from sk_aic._types import Flags, Floats, Ints
+
+_CLOSE_FIT = 1e-4  # a smaller share of y left within the groups moves the range of θ down with it
+_LEAST_SHARE = 1e-16  # ... as far as this, where a fit is exact to the digits of y
 
 
 class Curve(NamedTuple):
@@ -26,25 +30,39 @@ class MixedRows:
     def __init__(
         self, columns: Floats, weights: Floats, groupings: Groupings, n: float, floor: float
     ) -> None:
-        """`columns` end with y. The weights have a mean of 1. An rss under `floor` is rounding."""
+        """`columns` has ones, then the geometry's, then y. An rss under `floor` is rounding."""
         self.groupings, self.n, self.floor, further = groupings, n, floor, groupings.n_further
         masses = groupings.sums(weights)[: groupings.n_first]
         sums = [groupings.pair_sums(weights[None])[0], groupings.sums(columns * weights).T]
         means = np.hstack(sums)[: groupings.n_first] / masses[:, None]
+        within = _within(columns, weights, groupings, means)
+        self.free, self.free_df = _beyond_effects(within, weights, groupings)
+        self.variation = float((self.free[:, -1] ** 2).sum())
+        # θ and the masses are in this unit of weight.
+        share = within[-1, -1] ** 2 if self.free_df >= len(columns) else self.variation
+        share = max(share, _LEAST_SHARE)
+        self.unit = weights.mean() * min(share / _CLOSE_FIT, 1.0)
+        masses, means = masses / self.unit, means * np.sqrt(self.unit)
         self.masses, self.counts = np.unique(masses, return_counts=True)
         # Groups of one mass share their weight, so they too reduce to a triangle.
         alike = np.split(means[np.argsort(masses, kind="stable")], self.counts.cumsum()[:-1])
         between = [
             np.linalg.qr(rows, mode="r") if len(rows) > rows.shape[1] else rows for rows in alike
         ]
-        self.within = _within(columns, weights, groupings, means)
         # The priors come first: reflections need the heaviest rows there.
-        self.matrix = np.vstack([np.eye(further, means.shape[1]), *between, self.within]).T.copy()
+        priors = np.sqrt(self.unit) * np.eye(further, means.shape[1])
+        self.matrix = np.vstack([priors, *between, within]).T.copy()
         self.row_masses = np.repeat([np.inf, *self.masses], [further, *map(len, between)])
-        self.row_owner = np.append(
-            groupings.owner[groupings.n_first :],
-            np.zeros(len(self.row_masses) - further, dtype=int),
-        )
+        self.row_owner = np.zeros(len(self.row_masses), dtype=int)
+        self.row_owner[:further] = groupings.owner[groupings.n_first :]
+
+    def are_saturated(self, active: Flags) -> Flags:
+        """Whether these columns and the effects would fit any y, with no bound on the likelihood."""
+        is_wide, columns = active.sum(axis=1) >= self.free_df, self.free[:, 1:-1]
+        for row in np.flatnonzero(is_wide):
+            values = np.linalg.svd(columns[:, active[row]], compute_uv=False)
+            is_wide[row] = np.count_nonzero(values > DEFICIENT_TOLERANCE) >= self.free_df
+        return is_wide
 
     def known(self, log_theta: Floats) -> Floats:
         """The largest grouping's part of log det V."""
@@ -60,22 +78,16 @@ class MixedRows:
         further, sizes, count = self.groupings.n_further, self.groupings.sizes, len(self.row_masses)
         q, r = np.linalg.qr(self._weighted(order, log_theta))
         pivots, q = np.einsum("bii->bi", r) ** 2, q[:, :count]
-        value = self.n * np.log(np.maximum(pivots[:, -1], self.floor)) + np.log(
-            pivots[:, :further]
-        ).sum(axis=1)
+        value = self.n * np.log(np.maximum(pivots[:, -1], self.floor))
+        value += np.log(pivots[:, :further] / self.unit).sum(axis=1)
         value += self.known(log_theta[:, 0]) - log_theta[:, 1:] @ sizes[1:]
 
-        shares = self._shares(log_theta)[:, None] * (
-            self.row_owner == np.arange(len(sizes))[:, None]
-        )
+        is_owner = self.row_owner == np.arange(len(sizes))[:, None]
+        shares, of_effects = self._shares(log_theta)[:, None] * is_owner, q[:, None, :, :further]
         with_y = (shares * q[:, None, :, -1]) @ q
-        blocks = (shares[:, :, None] * q[:, None, :, :further].swapaxes(2, 3)) @ q[
-            :, None, :, :further
-        ]
-        pull = self.n * q[:, :, -1] ** 2 + (q[:, :, :further] ** 2).sum(axis=2)
-        gradient, own = (
-            (factor * pull[:, None]).sum(axis=2) for factor in (shares, shares * (2 * shares - 1))
-        )
+        blocks = (shares[:, :, None] * of_effects.swapaxes(2, 3)) @ of_effects
+        pull = self.n * q[:, None, :, -1] ** 2 + (of_effects**2).sum(axis=3)
+        gradient, own = (shares * pull).sum(axis=2), (shares * (2 * shares - 1) * pull).sum(axis=2)
         hessian = -self.n * (
             2 * with_y @ with_y.swapaxes(1, 2) - with_y[:, :, -1:] * with_y[:, None, :, -1]
         )
@@ -92,9 +104,8 @@ class MixedRows:
 
     def _weighted(self, order: Ints, log_theta: Floats) -> Floats:
         further = self.groupings.n_further
-        stacked = self.matrix[
-            np.hstack([np.tile(np.arange(further), (len(order), 1)), order + further])
-        ]
+        effects = np.tile(np.arange(further), (len(order), 1))
+        stacked = self.matrix[np.hstack([effects, order + further])]
         weights = np.exp(log_theta)[:, self.row_owner] * self._shares(log_theta)
         stacked[:, :, : weights.shape[1]] *= np.sqrt(weights)[:, None]
         return stacked.swapaxes(1, 2)
@@ -111,3 +122,13 @@ def _within(columns: Floats, weights: Floats, groupings: Groupings, means: Float
             np.vstack([triangle, block * np.sqrt(weights[span])[:, None]]), mode="r"
         )
     return triangle
+
+
+def _beyond_effects(within: Floats, weights: Floats, groupings: Groupings) -> tuple[Floats, int]:
+    """What no effects can explain of the columns, and its degrees of freedom."""
+    further = groupings.n_further
+    effects, columns = within[:further, :further], within[:, further:]
+    values, vectors = np.linalg.eigh(effects @ effects.T)
+    is_null = values <= DEFICIENT_TOLERANCE * weights.mean()
+    free = np.vstack([vectors[:, is_null].T @ columns[:further], columns[further:]])
+    return free, len(weights) - groupings.n_levels + int(np.count_nonzero(is_null))

@@ -1,0 +1,65 @@
+"""Fits a Laplace likelihood to any subset."""
+
+import numpy as np
+
+from sk_aic._control import NEVER, Clock
+from sk_aic._fitters.base import Effects, Setting
+from sk_aic._fitters.expansion import Expansion
+from sk_aic._fitters.maximum_likelihood import MaximumLikelihood
+from sk_aic._fitters.mixed.laplace import ConvexLikelihood, LaplaceLikelihood, NearbyLikelihood
+from sk_aic._fitters.mixed.paths import other_starts
+from sk_aic._fitters.newton import Maximum, Parameters, Task, maximise
+from sk_aic._fitters.standardised import Layout
+from sk_aic._linalg.geometry import Geometry
+from sk_aic._linalg.tolerances import HUGE
+from sk_aic._subsets.ranking import concatenate
+from sk_aic._types import Flags, Floats
+
+
+class MixedLikelihoodFitter(MaximumLikelihood):
+    likelihood: LaplaceLikelihood
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        setting: Setting,
+        likelihood: LaplaceLikelihood,
+        columns: Floats,
+        offset: Floats | None,
+    ) -> None:
+        super().__init__(geometry, setting, likelihood, columns, offset)
+        self.n_levels = likelihood.groupings.n_levels
+
+    def effects(self, members: Flags, columns: Flags) -> Effects:
+        fits, design, parts = self._finished(self.candidates(members)[1], NEVER), self.design, []
+        shown = np.vstack([design.columns[0], design.columns[1:][columns] / design.unit])
+        for coef, extras in zip(fits.coef, self.likelihood.rounded(fits.extras), strict=True):
+            modes = self.likelihood.modes(self.whole_task.predict(coef[None]), extras[None])
+            parts.append(modes.precision.effects(modes.u, shown * modes.point.curvature))
+        return concatenate(parts)
+
+    def expansion(self, at: Parameters) -> Expansion:
+        task = self.whole_task._replace(likelihood=ConvexLikelihood(self.likelihood))
+        return Expansion.around(task, at, self.has_intercept)
+
+    def _find_highest(
+        self, task: Task, fit: Maximum, safe: Floats, clock: Clock, is_full: bool
+    ) -> None:
+        likelihood = self.likelihood
+        for models, start in other_starts(task, likelihood, fit, clock):
+            if len(models):
+                fallback = start._replace(coef=safe[models])
+                rival = maximise(task.take(models), fallback, clock, start, HUGE)
+                margin = likelihood.rounding(rival.loss) + 100 * likelihood.tolerance(rival.loss)
+                fit.improve(models, rival, margin)
+
+    def _root(
+        self,
+        layout: Layout,
+        task: Task,
+        at: Parameters,
+        loss: Floats,
+        hessian: Floats | None = None,
+    ) -> Floats:
+        nearby = NearbyLikelihood(self.likelihood, task.predict(at.coef), at.extras)
+        return super()._root(layout, task._replace(likelihood=nearby), at, loss)
