@@ -2,17 +2,19 @@
 
     python tests/fuzz.py COUNT [FIRST_SEED]
 
-A seed fixes the problem, the route that solves it and any early stop. Every disagreement is printed.
+A seed fixes the problem, the route that solves it and any early stop. Each disagreement is printed.
 """
 
 import sys
 import warnings
 from collections import Counter
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from likelihood_oracle import POWER
 from oracle import NORMAL, Question, solve
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
@@ -21,6 +23,7 @@ from sklearn.linear_model import (
     LinearRegression,
     LogisticRegression,
     PoissonRegressor,
+    TweedieRegressor,
 )
 from support import ROUTES, taking, ticking_clock
 
@@ -38,6 +41,7 @@ FAMILIES = {
     "cox": 3,
     "ordinal": 1,
     "beta": 1,
+    "tweedie": 1,
     "zero_inflated_poisson": 1,
     "zero_inflated_negative_binomial": 0.5,
 }
@@ -66,6 +70,7 @@ WITHOUT_INTERCEPT = {
     "multinomial": LogisticRegression,
     "poisson": PoissonRegressor,
     "gamma": GammaRegressor,
+    "tweedie": partial(TweedieRegressor, power=POWER),
 }
 OPTIONS = (
     *("family", "weight_type", "criterion", "min_features", "max_features"),
@@ -124,8 +129,9 @@ def make_case(seed, design=None, n_terms=None, family="gaussian", **fixed):
     if question.max_features is None:
         question.max_features = len(blocks)  # or else the selector would choose a cap
     options |= {name: getattr(question, name) for name in OPTIONS}
+    is_named = family == "tweedie" or not intercept
     options |= {
-        "estimator": None if intercept else WITHOUT_INTERCEPT[family](fit_intercept=False),
+        "estimator": WITHOUT_INTERCEPT[family](fit_intercept=intercept) if is_named else None,
         "always_include": [names[term] for term in question.always_include],
         "requires": {names[t]: [names[u] for u in us] for t, us in question.requires.items()},
         "exclusive": [[names[term] for term in terms] for terms in question.exclusive],
@@ -271,6 +277,10 @@ def _outcomes(rng, q):
     if q.family == "beta":
         shapes = rng.choice([2, 30]) * expit(np.array([eta, -eta]).clip(-3, 3))
         return rng.beta(*shapes).clip(1e-6, 1 - 1e-6)
+    if q.family == "tweedie":
+        rate = rng.choice([0.5, 3]) * mean ** (2 - POWER)
+        amounts = rng.poisson(rate) + (np.arange(n) < 16)
+        return rng.gamma(amounts * 1.5, mean / (1.5 * rate))
     if q.family != "poisson":
         shape = rng.choice([0.5, 3, 100])
         mean = mean * rng.gamma(shape, 1 / shape, n)

@@ -10,10 +10,11 @@ import numpy as np
 from scipy import optimize, special, stats
 
 STEP = 2e-4
+POWER = 1.4  # of the Tweedie
 
 
 def deviances(family, bases, y, weights, is_precision, offset):
-    """−2 log L and the parameters beyond one for each column. `bases` is models × rows × columns."""
+    """−2 log L, and the parameters beyond one a column. `bases` is models × rows × columns."""
     with np.errstate(all="ignore"):
         return _FAMILIES[family](bases, y, weights, is_precision, offset)
 
@@ -110,6 +111,41 @@ def _gamma(bases, y, weights, is_precision, offset):
         return optimize.minimize_scalar(loss, bracket=(guess, guess + 0.3), tol=1e-6).fun
 
     return np.array([*map(best_shape, _minimum(row, bases, weights))]), 1
+
+
+def log_tweedie(y, mean, dispersion, power):
+    """A Poisson number of Gamma amounts."""
+    rate, shape = mean ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)
+    scale, likeliest = mean / (rate * shape), y ** (2 - power) / (dispersion * (2 - power))
+    reach = int(9 * np.sqrt(np.max(likeliest)) + 12)
+    counts = np.maximum(likeliest.round() - reach, 1) + np.arange(2 * reach).reshape(
+        -1, *[1] * np.ndim(likeliest)
+    )
+    amounts = special.xlogy(counts * shape, y / scale) - y / scale - special.gammaln(counts * shape)
+    summands = amounts + counts * np.log(rate) - special.gammaln(counts + 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(y > 0, special.logsumexp(summands, axis=0) - np.log(y), 0) - rate
+
+
+def _tweedie(bases, y, weights, is_precision, offset):
+    def row(eta):
+        rising, falling = (np.exp((a - POWER) * (eta + offset)) / (a - POWER) for a in (2, 1))
+        return y * falling - rising - y ** (2 - POWER) / ((1 - POWER) * (2 - POWER))
+
+    multiples, repeats = (weights, np.ones(len(y))) if is_precision else (1 + 0 * y, weights)
+    rows, losses = y > 0, _minimum(row, bases, weights)
+
+    def at_peaks(log_precisions):
+        dispersions = np.exp(-log_precisions)[:, None] / multiples[rows]
+        return -2 * log_tweedie(y[rows], y[rows], dispersions, POWER) @ repeats[rows]
+
+    guesses = np.log(repeats @ rows / losses)
+    low, high = guesses.min() - 1, guesses.max() + 1.5
+    known = np.polynomial.Chebyshev.interpolate(at_peaks, 12 + int(8 * (high - low)), (low, high))
+    grid = np.linspace(low, high, 4001)
+    values = known(grid) + losses[:, None] * np.exp(grid)
+    left, best, right = np.take_along_axis(values, values.argmin(axis=1)[:, None] + [-1, 0, 1], 1).T
+    return best - (right - left) ** 2 / (8 * (left + right - 2 * best)), 1
 
 
 def _beta(bases, y, weights, is_precision, offset):
@@ -235,6 +271,7 @@ _FAMILIES = {
     "zero_inflated_poisson": _zero_inflated_poisson,
     "zero_inflated_negative_binomial": _zero_inflated_negative_binomial,
     "beta": _beta,
+    "tweedie": _tweedie,
     "ordinal": _ordinal,
     "cox": _cox,
 }

@@ -39,14 +39,14 @@ class BetaLikelihood(Likelihood):
 
     n_nuisance = 1
     boundaries = ("unbounded precision",)
-    is_concave = False
-    least_loss = -np.inf
+    is_concave = has_deviance = False
     cost = 30.0
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
         self.sides = np.array([y, 1 - y])[:, None]
         self.constant = weights @ np.log(y * (1 - y) * np.sqrt(2 * np.pi))
+        self.least_loss = 2 * self.constant - weights.sum() * np.log(_EXACT_PRECISION)
         self.mean = np.average(y, weights=weights)
         variance = np.average((y - self.mean) ** 2, weights=weights) + 1 / _EXACT_PRECISION
         start = np.log(max(self.mean * (1 - self.mean) / variance - 1, 0.1))

@@ -13,10 +13,11 @@ from sk_aic._families.likelihood import Likelihood, Minorant, MinorisedLikelihoo
 from sk_aic._families.links import IDENTITY
 from sk_aic._families.response import Response, Target, Weights, impossible
 from sk_aic._linalg.batches import Batch, OwnColumns
-from sk_aic._linalg.tolerances import TINY, WELL_CONDITIONED
+from sk_aic._linalg.tolerances import WELL_CONDITIONED
 from sk_aic._types import Columns, Flags, Floats, Ints
 
 _MOST_DRAWS = 10**7  # events, with their repeats
+_WIDEST_RANGE = 200.0  # of eta, within which the square of a risk does not underflow
 _MOST_SOFTENINGS, _SPARE = 20, 1.015  # each raises the κs a little past what the last one needed
 
 
@@ -32,13 +33,11 @@ class Cox(CensoredFamily):
         if not events.any():
             raise impossible(self.name, "holds no events: every time is censored.")
         if target.weights.values @ events > _MOST_DRAWS + len(events):
-            raise ValueError(
-                f"sample_weight repeats over {_MOST_DRAWS:,} events, which is the limit."
-            )
+            raise ValueError(f"sample_weight repeats more events than the limit, {_MOST_DRAWS:,}.")
         return Response(times, events=events)
 
     def sample_size(self, response: Response, weights: Weights) -> float:
-        return float(weights.values @ response.events)
+        return float(weights.values[response.events].sum())
 
     def likelihood(self, response: Response, weights: Weights) -> Likelihood:
         return CoxLikelihood(response, weights)
@@ -52,9 +51,8 @@ class Cox(CensoredFamily):
         ranks = np.unique(predicted, return_inverse=True)[1]
         agreeing = _weight_later(places, ranks, ranks, weights) / 2
         for bit in range(int(ranks.max()).bit_length()):  # a lower rank first differs at one bit
-            agreeing += _weight_later(places, ranks >> bit, (ranks >> bit) - 1, weights) * (
-                ranks >> bit & 1
-            )
+            high = ranks >> bit
+            agreeing += (high & 1) * _weight_later(places, high, high - 1, weights)
         pairs = (weights * events) @ _weight_later(places, 0 * ranks, 0 * ranks, weights)
         if pairs == 0:
             raise ValueError(
@@ -64,11 +62,13 @@ class Cox(CensoredFamily):
 
     def baseline(self, response: Response, weights: Weights, eta: Floats) -> Columns:
         """Breslow's cumulative hazard, as its logarithm."""
-        times, which = np.unique(response.values, return_inverse=True)
-        at_risk = np.bincount(which, weights.values * np.exp(eta - eta.max()))[::-1].cumsum()[::-1]
-        events = np.bincount(which, weights.values * response.events)
-        hazard = (events / np.maximum(at_risk, TINY))[events > 0].cumsum()
-        return {"times": times[events > 0], "log_hazard": np.log(hazard) - eta.max()}
+        assert response.events is not None
+        times, which = np.unique(response.values[response.events], return_inverse=True)
+        log_events = np.log(np.bincount(which, weights.values[response.events]))
+        order = np.argsort(-response.values)
+        at_risk = np.logaddexp.accumulate((eta + np.log(weights.values))[order])
+        last = np.searchsorted(-response.values[order], -times, side="right") - 1
+        return {"times": times, "log_hazard": np.logaddexp.accumulate(log_events - at_risk[last])}
 
     def survival(self, baseline: Columns, eta: Floats, times: Floats) -> Floats:
         steps = np.searchsorted(baseline["times"], times, side="right")
@@ -79,8 +79,7 @@ class Cox(CensoredFamily):
 class CoxLikelihood(MinorisedLikelihood):
     """Rows run from the last time to the first, and within a time the events come last."""
 
-    has_intercept = False
-    least_loss = -np.inf
+    has_intercept = has_deviance = False
     cost = 4.0
 
     def __init__(self, response: Response, weights: Weights) -> None:
@@ -96,33 +95,34 @@ class CoxLikelihood(MinorisedLikelihood):
         self.segment = np.searchsorted(self.edges, np.arange(len(self.y)), side="right") - 1
         totals = np.bincount(ties, self.weights[rows])
         n_draws = totals.round().astype(int) if weights.kind == "frequency" else counts
-        self.first_draws, self.time_of = (
-            n_draws.cumsum() - n_draws,
-            np.repeat(np.arange(len(starts)), n_draws),
-        )
-        self.gone = (np.arange(n_draws.sum()) - self.first_draws[self.time_of]) / n_draws[
-            self.time_of
-        ]
-        self.draw_weights = (totals / n_draws)[self.time_of]
+        self.first_draws = n_draws.cumsum() - n_draws
+        time = np.repeat(np.arange(len(starts)), n_draws)
+        self.gone = (np.arange(len(time)) - self.first_draws[time]) / n_draws[time]
+        self.has_ties = len(time) > len(starts)
+        self.heads, self.ends = starts[time], (starts + counts)[time]  # of each draw's events
+        self.last_of_time = np.append(starts + counts, len(self.y))[self.segment // 2] - 1
+        self.draw_weights = (totals / n_draws)[time]
+        self.least_loss = 2 * self.draw_weights @ np.log((1 - self.gone) * totals[time])
+        if not (self.has_ties or self.is_weighted):
+            self.separated_loss = np.log(4)
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
-        eta = eta - eta.max(axis=2, keepdims=True)
+        eta, levels = eta - eta.max(axis=2, keepdims=True), tuple[Floats, ...]()
+        if eta[..., : self.ends[0]].max(axis=2).min() < -_WIDEST_RANGE:
+            # One scale would underflow, so each row takes that of the first risk set it is in.
+            levels = (np.maximum.accumulate(eta, axis=2).take(self.last_of_time, axis=2),)
+            eta -= levels[0]
         risk = self._weighted(np.exp(eta))
-        totals = self._per_draw(risk)
+        totals = self._per_draw(risk, *levels)
         loss = 2 * (np.log(totals) @ self.draw_weights - eta @ self.observed)[:, 0]
-        loss[~(totals.min(axis=(1, 2)) > TINY)] = np.inf
-        expected = risk * self._per_row(self.draw_weights / totals)
-        return Point(
-            loss,
-            self.observed - expected,
-            expected,
-            None,
-            (risk, np.sqrt(self.draw_weights) / totals),
-        )
+        expected = risk * self._per_row(self.draw_weights / totals, *levels)
+        coupling = risk, np.sqrt(self.draw_weights) / totals, *levels
+        return Point(loss, self.observed - expected, expected, None, coupling)
 
     def hessian(self, point: Point, batch: Batch) -> Floats:
-        risk, scales = point.coupling
-        means = self._per_draw(batch.columns * risk) * scales
+        risk, scales, *levels = point.coupling
+        means = self._per_draw(batch.columns * risk, *levels)
+        means *= scales
         return batch.weigh(point.curvature)[:, 0] - means @ means.swapaxes(1, 2)
 
     def minorant(self, columns: Floats, eta: Floats, n_kept: int, radius: float) -> Minorant | None:
@@ -133,11 +133,10 @@ class CoxLikelihood(MinorisedLikelihood):
         `κ_i κ_e t² / 2` for every move within the radius.
         """
         point = self.evaluate(eta[None], np.empty((1, 0)))
-        gradient, by_row, by_draw = (
-            columns @ point.residual[0, 0],
-            np.ones(len(self.y)),
-            np.ones(len(self.gone)),
-        )
+        if len(point.coupling) > 2:  # the risks have no common scale
+            return None
+        gradient = columns @ point.residual[0, 0]
+        by_row, by_draw = np.ones(len(self.y)), np.ones(len(self.gone))
         for _ in range(_MOST_SOFTENINGS):
             hessian, means = self._softened(point, columns, by_row, by_draw)
             if not 0 < np.linalg.cond(hessian) < WELL_CONDITIONED:
@@ -153,11 +152,25 @@ class CoxLikelihood(MinorisedLikelihood):
             if (needed[0] <= by_row).all() and (needed[1] <= by_draw).all():
                 weakness = np.average(by_row, weights=point.curvature[0, 0]) * by_draw.mean()
                 return Minorant(point.loss[0], gradient, hessian, weakness)
-            by_row, by_draw = (
-                np.maximum(old, _SPARE * new)
-                for old, new in zip((by_row, by_draw), needed, strict=True)
-            )
+            by_row = np.maximum(by_row, _SPARE * needed[0])
+            by_draw = np.maximum(by_draw, _SPARE * needed[1])
         return None
+
+    def floors(self, point: Point, moves: Floats) -> Floats:
+        """As `minorant`, with no κs: for t ≥ −1, K(1 + t) ≤ t² / 2 − t³ / 6 + t⁴ / 3."""
+        risk, scales = point.coupling[0][0], point.coupling[1][0] / np.sqrt(self.draw_weights)
+        moments = []
+        for _ in range(4):
+            risk = risk * moves
+            moments.append(self._per_draw(risk) * scales)
+        mean, second, third, fourth = moments
+        square = mean * mean
+        fourth += mean * (3 * mean * (2 * second - square) - 4 * third)
+        third += mean * (2 * square - 3 * second)
+        rise = (second - square + third / 3 - 2 * fourth / 3) @ self.draw_weights
+        lowest = np.minimum.accumulate(moves, axis=1).take(self.ends - 1, axis=1)
+        floors = point.loss - 2 * moves @ point.residual[0, 0] + rise
+        return np.where((lowest - mean).min(axis=1) >= -1, floors, -np.inf)
 
     def _softened(
         self, point: Point, columns: Floats, by_row: Floats, by_draw: Floats
@@ -170,32 +183,41 @@ class CoxLikelihood(MinorisedLikelihood):
             curvature=risk * self._per_row(masses / totals),
             coupling=(risk, np.sqrt(masses) / totals),
         )
-        return self.hessian(softened, OwnColumns(columns[None]))[0], (
-            self._per_draw(columns[None] * risk) / totals
-        )[0]
+        means = self._per_draw(columns * risk[0]) / totals[0]
+        return self.hessian(softened, OwnColumns(columns[None]))[0], means
 
-    def _per_draw(self, values: Floats) -> Floats:
+    def _per_draw(self, values: Floats, levels: Floats | None = None) -> Floats:
         """Sums over each draw's risk set, along the last axis."""
-        running = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
-        np.cumsum(values, axis=-1, out=running[..., 1:])
-        whole = running.take(self.edges[2::2][self.time_of], axis=-1)
-        if not self.gone.any():
-            return whole
-        return whole + self.gone * (running.take(self.edges[1::2][self.time_of], axis=-1) - whole)
+        running = _running_sums(values, levels)
+        whole = running.take(self.ends - 1, axis=-1)
+        if self.has_ties:
+            before = running.take(self.heads, axis=-1) - values.take(self.heads, axis=-1)
+            whole += self.gone * (before - whole)
+        return whole
 
-    def _per_row(self, values: Floats) -> Floats:
+    def _per_row(self, values: Floats, levels: Floats | None = None) -> Floats:
         """The transpose of `_per_draw`."""
-        by_time, gone = (
-            np.add.reduceat(v, self.first_draws, axis=-1) for v in (values, values * self.gone)
-        )
+        rising = None if levels is None else -levels[..., self.heads[::-1]]
+        later = _running_sums(values[..., ::-1], rising)[..., ::-1]
         segments = np.zeros((*values.shape[:-1], len(self.edges)))
-        segments[..., :-1:2] = by_time[..., ::-1].cumsum(axis=-1)[..., ::-1]
-        segments[..., 1::2] = segments[..., :-1:2] - gone
+        segments[..., :-1:2] = segments[..., 1::2] = later[..., self.first_draws]
+        if self.has_ties:
+            segments[..., 1::2] -= np.add.reduceat(values * self.gone, self.first_draws, axis=-1)
         return segments.take(self.segment, axis=-1)
 
 
+def _running_sums(values: Floats, levels: Floats | None) -> Floats:
+    """Along the last axis. With `levels`, which rise, each value and sum is in units of their exp."""
+    if levels is None:
+        return values.cumsum(axis=-1)
+    sums = values.copy()
+    for reach in 2 ** np.arange(values.shape[-1].bit_length()):
+        sums[..., reach:] += sums[..., :-reach] * np.exp(levels[..., :-reach] - levels[..., reach:])
+    return sums
+
+
 def softening(reach: Floats) -> Floats:
-    """A κ for which `f = reach / κ` is at most 1, and `2 K(1 − f) / f²` at most κ. Its slope is ≤ 1."""
+    """A κ with `f = reach / κ` at most 1 and `2 K(1 − f) / f²` at most κ. Its slope is ≤ 1."""
     return np.where(reach < 2, 1 + reach / 3 + reach**2 / 12, reach)
 
 

@@ -64,7 +64,7 @@ class GammaLikelihood(DispersedLikelihood):
         curvature = np.broadcast_to(self.weights, eta.shape)
         return Point(np.zeros(len(eta)), curvature, curvature)
 
-    def variance_scale(self, eta: Floats, loss: Floats, residual_df: float) -> Floats:
+    def variance_scale(self, eta: Floats, loss: Floats, residual_df: Floats) -> Floats:
         """Pearson's dispersion, as in R."""
         pearson = np.expm1(self.log_y - eta[:, 0]) ** 2 @ self.weights
         return pearson * (loss > self.exact_loss) / residual_df

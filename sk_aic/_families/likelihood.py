@@ -63,7 +63,7 @@ class Restart(NamedTuple):
 class Cells(NamedTuple):
     """The loss as −2 Σ count · log share, plus `constant`.
 
-    The first cell has log odds of 0, and each other `sign` times its linear predictor, plus `shift`.
+    The log odds are 0 in the first cell, and `sign` times a linear predictor plus `shift` in others.
     """
 
     counts: Floats  # cells × rows
@@ -94,6 +94,7 @@ class Likelihood(ABC):
     works_in_single_precision = False
     cost = 1.0  # of a fit, against a logistic one
     row_order: Ints | None = None  # in which it wants the rows
+    has_deviance = True  # whether `saturated` is what a model with a mean for each row reaches
     least_loss = 0.0
     exact_loss = -np.inf  # a smaller loss is an exact fit
     separated_loss = -np.inf  # a smaller one, without an offset, shows that the infimum is 0
@@ -123,7 +124,7 @@ class Likelihood(ABC):
         """The point that standard errors come from, if it is not `evaluate`'s."""
         return None
 
-    def variance_scale(self, eta: Floats, loss: Floats, residual_df: float) -> Floats:
+    def variance_scale(self, eta: Floats, loss: Floats, residual_df: Floats) -> Floats:
         """A factor on the inverse information."""
         return np.ones(len(loss))
 
@@ -133,13 +134,17 @@ class Likelihood(ABC):
         return float((point.residual**2 / (point.curvature + TINY)).sum())
 
     def curvature_slopes(self, eta: Floats, extras: Floats) -> Floats:
-        """Of the log of the curvature, in eta and then in the extras. Random intercepts need them."""
+        """Of the log of the curvature, in eta and then in the extras. For random intercepts."""
         raise NotImplementedError
 
     def bias_residual(
         self, eta: Floats, point: Point, batch: Batch, covariance: Floats
     ) -> Floats | None:
         """What Firth's method adds to the residuals, if that has a closed form."""
+        return None
+
+    def component(self, eta: Floats, extras: Floats) -> "tuple[Likelihood, Floats] | None":
+        """Of a mixture: the part that Firth's method is applied to, and each row's share in it."""
         return None
 
     def log_likelihood(self, loss: Floats) -> Floats:
@@ -155,8 +160,7 @@ class Likelihood(ABC):
 
     def at_boundary(self, extras: Floats) -> Flags:
         """Models × `boundaries`."""
-        limits = np.array([extra.limit for extra in self.extras])
-        return (extras >= limits)[:, limits < np.inf]
+        return ~self.are_free(extras)[:, [extra.limit < np.inf for extra in self.extras]]
 
     def are_free(self, extras: Floats) -> Flags:
         """Whether each extra is away from its boundary, and so has a standard error."""
@@ -166,7 +170,7 @@ class Likelihood(ABC):
         self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool
     ) -> Floats:
         """The share of the deviance, or Cox and Snell's R² where there is no deviance."""
-        if self.least_loss == 0:
+        if self.has_deviance:
             return 1 - loss / max(null_loss, TINY)
         return -np.expm1((loss - null_loss) / self.weights.sum())
 
@@ -240,6 +244,11 @@ class MinorisedLikelihood(Likelihood):
     @abstractmethod
     def minorant(self, columns: Floats, eta: Floats, n_kept: int, radius: float) -> Minorant | None:
         """At `eta`, for models that hold the first `n_kept` columns."""
+
+    @abstractmethod
+    def floors(self, point: Point, moves: Floats) -> Floats:
+        """Bounds on the losses of some models, each of which has the minimum of the quadratic
+        expansion at `point` a row of `moves` away in eta."""
 
 
 def cells_of_rates(counts: Floats, shift: Floats | float = 0.0, sign: float = 1.0) -> Cells:

@@ -1,11 +1,11 @@
 """Counts with the variance `μ + μ² / θ`, and the log link.
 
-A row is y successes and θ failures at the odds `μ / θ`. Its deviance, 2 ∫ θ (y − t) / (t (θ + t)) dt
-from μ to y, is concave and rising in θ, and the rest of its loss is free of μ.
+A row is y successes and θ failures at the odds `μ / θ`. Its deviance, twice the integral of
+`θ (y − t) / (t (θ + t))` from μ to y, is concave and rising in θ. The rest of its loss is free of μ.
 """
 
 import numpy as np
-from scipy.special import xlog1py
+from scipy.special import gammaln, xlog1py
 
 from sk_aic._families.counts import AtZero, CountLikelihood, PlainCountFamily
 from sk_aic._families.likelihood import (
@@ -19,9 +19,10 @@ from sk_aic._families.likelihood import (
 )
 from sk_aic._families.response import Response, Weights
 from sk_aic._families.special import log_poisson_peak, log_ways
-from sk_aic._types import Floats
+from sk_aic._types import Floats, Ints
 
 _HUGE_COUNT = 1e4  # times one of these, a difference of logarithms would have too few digits
+_FEW_STEPS = 200  # up to this count, a plain product is quicker than Stirling's series
 _SETTLED_STEP = 1e-6  # in the null model's intercept; the deviance is off by its square
 
 
@@ -40,6 +41,9 @@ class NegativeBinomialLikelihood(CountLikelihood, SplitLikelihood):
     boundaries = ("Poisson limit",)
     reuses_hessian = False
     cost = 8.0
+    steps: tuple[Ints, Floats] | None = (
+        None  # each j below the largest count, and the rows above it
+    )
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)
@@ -48,6 +52,10 @@ class NegativeBinomialLikelihood(CountLikelihood, SplitLikelihood):
         self.counts = np.bincount(which, weights[y > 0])
         self.peaks = float(self.counts @ log_poisson_peak(self.values))
         self.noise += 3 * LOSS_ROUNDING * weights @ np.minimum(y, 1e6)
+        if self.values[-1] <= _FEW_STEPS:
+            exceeding = np.bincount(self.values.astype(int), self.counts)[:0:-1].cumsum()[::-1]
+            self.steps = np.arange(len(exceeding)), exceeding
+            self.peaks = -float(self.counts @ gammaln(self.values + 1))
         limit = np.log((self.weighted_y.sum() + 1) / CONVERGED_GAIN)
         self.extras = (Extra(0.0, limit=limit, far=np.log(30 * self.values[-1])),)
 
@@ -123,5 +131,11 @@ class NegativeBinomialLikelihood(CountLikelihood, SplitLikelihood):
 
     def _ways(self, log_theta: Floats) -> list[Floats]:
         """The part of log L that is free of the means, and its two derivatives in log θ."""
-        value, slope, bend = log_ways(self.values.astype(float), np.exp(log_theta)[:, None])
+        theta = np.exp(log_theta)[:, None]
+        if self.steps is not None:  # Γ(y + θ) / Γ(θ) is the product of θ + j, for j below y
+            steps, rows = self.steps
+            total = theta + steps
+            share = theta / total
+            return [np.log(total) @ rows + self.peaks, share @ rows, (share * steps / total) @ rows]
+        value, slope, bend = log_ways(self.values.astype(float), theta)
         return [value @ self.counts + self.peaks, slope @ self.counts, bend @ self.counts]

@@ -1,5 +1,6 @@
 """y as the user holds it, y as a likelihood takes it, and the checks that families share."""
 
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,9 +52,12 @@ class NotNumbersError(ValueError):
 
 def read_numbers(target: Target, family: str) -> Response:
     y = target.values
-    if y.dtype.kind in "USmM" or (y.dtype == object and any(isinstance(v, str) for v in y)):
+    others = y[:1] if y.dtype.kind in "USmM" else []
+    if y.dtype == object:
+        others = [value for value in y if not isinstance(value, (Number, np.bool_))]
+    if len(others):
         raise NotNumbersError(
-            f"y holds text or dates, such as {str(y[0])!r}, but family={family!r} needs numbers."
+            f"y holds text or dates, such as {str(others[0])!r}, but family={family!r} needs numbers."
         )
     return Response(np.asarray(y, dtype=float), precision_of(y.dtype))
 

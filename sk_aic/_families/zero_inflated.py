@@ -8,6 +8,7 @@ from sk_aic._families.likelihood import CONVERGED_GAIN, Extra, InExtras, Likelih
 from sk_aic._families.response import Response, Weights
 from sk_aic._types import Floats
 
+_RUN_OFF = 10.0  # times the largest count
 _GUIDING_ZERO = 1e-3  # the weight of a zero in the fit that ignores them, but must stay finite
 
 
@@ -28,22 +29,18 @@ class ZeroInflated(CountFamily):
 class ZeroInflatedLikelihood(Likelihood):
     """The loss is −2 log L. The last extra is log((1 − π) / π)."""
 
-    is_concave = False
-    least_loss = -np.inf
+    is_concave = has_deviance = False
     cost = 12.0
 
     def __init__(self, plain: PlainCountFamily, y: Floats, weights: Floats) -> None:
         self.row_order = np.argsort(y > 0, kind="stable")
         super().__init__(y[self.row_order], weights[self.row_order])
         self.n_zeros, total = np.count_nonzero(y == 0), weights.sum()
-        self.plain, self.positives, self.without_zeros = (
-            plain.likelihood(Response(y), Weights(weights))
-            for y, weights in (
-                (self.y, self.weights),
-                (self.y[self.n_zeros :], self.weights[self.n_zeros :]),
-                (self.y, self.weights * np.where(self.y > 0, 1, _GUIDING_ZERO)),
-            )
-        )
+        positives = Response(self.y[self.n_zeros :]), Weights(self.weights[self.n_zeros :])
+        muted = Weights(self.weights * np.where(self.y > 0, 1, _GUIDING_ZERO))
+        self.plain = plain.likelihood(Response(self.y), Weights(self.weights))
+        self.positives = plain.likelihood(*positives)
+        self.without_zeros = plain.likelihood(Response(self.y), muted)
         share = (weights @ (y == 0) + 0.5) / (total + 1)
         self.all_zeros = np.log((1 - share) / share)
         own = Extra(self.all_zeros + 1, 2.0, np.log(total / CONVERGED_GAIN), np.log(100 * total))
@@ -88,6 +85,14 @@ class ZeroInflatedLikelihood(Likelihood):
             Restart(np.array([*own, self.all_zeros + 3]), self.plain),
             Restart(np.array([*(start + 1 for start in own), self.all_zeros]), self.without_zeros),
         ]
+
+    def component(self, eta: Floats, extras: Floats) -> tuple[Likelihood, Floats]:
+        """The counts. A zero whose mean has run off to infinity counts as one whose mean is 0."""
+        zeros, shares = eta[:, 0, : self.n_zeros], np.ones(eta.shape)
+        has_run_off = zeros > np.log(_RUN_OFF * self.y.max())
+        chance = self.plain.at_zero(np.where(has_run_off, -np.inf, zeros), extras[:, :-1]).value
+        shares[:, 0, : self.n_zeros] = expit(chance + extras[:, -1:])
+        return self.plain, shares
 
     def dispersion(self, loss: Floats, extras: Floats) -> Floats:
         inflation = expit(-extras[:, -1:]) * ~self.at_boundary(extras)[:, -1:]

@@ -4,34 +4,38 @@ import numpy as np
 
 from sk_aic._fitters.firth import gradient, inverse_root
 from sk_aic._fitters.newton import Parameters, Task, joint_hessian
-from sk_aic._types import Floats
+from sk_aic._types import Flags, Floats
 
 _DIFFERENCE = 1e-3  # in standard errors, for a Hessian from gradients
 
 
 def covariance_root(
-    task: Task, at: Parameters, loss: Floats, residual_df: float, hessian: Floats | None = None
+    task: Task, at: Parameters, loss: Floats, residual_df: Floats, hessian: Floats | None = None
 ) -> Floats:
     """Over the coefficients and then the extras. `hessian` is Newton's last, if that was here."""
     likelihood, (coef, extras) = task.likelihood, at
     size, eta = coef[0].size, None
     if hessian is None or not likelihood.reuses_hessian:
         eta = task.predict(coef)
-        hessian = joint_hessian(
-            task, likelihood.information(eta, extras) or likelihood.evaluate(eta, extras)
-        )
-    is_free = np.ones((len(coef), size + extras.shape[1]), dtype=bool)
-    is_free[:, size:] = likelihood.are_free(extras) & (hessian.shape[1] > size)
-    spare = is_free.shape[1] - hessian.shape[1]
-    root = _free_root(np.pad(hessian, [(0, 0), (0, spare), (0, spare)]), is_free)
+        point = likelihood.information(eta, extras) or likelihood.evaluate(eta, extras)
+        hessian = joint_hessian(task, point)
+    width = size + extras.shape[1]
+    if hessian.shape[1] == size:  # any extras are held
+        root = np.zeros((len(coef), width, width))
+        root[:, :size, :size] = inverse_root(hessian)
+    else:
+        is_free = np.ones((len(coef), width), dtype=bool)
+        is_free[:, size:] = likelihood.are_free(extras)
+        root = _free_root(hessian, is_free)
     if not likelihood.has_exact_hessian:
-        root = root @ _free_root(_whitened_hessian(task, at, root), np.abs(root).any(axis=1))
+        moves = np.count_nonzero(root, axis=1) > 0
+        root = np.matmul(root, _free_root(_whitened_hessian(task, at, root), moves))
     if eta is not None:
         root *= np.sqrt(likelihood.variance_scale(eta, loss, residual_df))[:, None, None]
     return root
 
 
-def _free_root(hessian: Floats, is_free: np.ndarray) -> Floats:
+def _free_root(hessian: Floats, is_free: Flags) -> Floats:
     """A parameter that is not free has no variance."""
     if is_free.all():
         return inverse_root(hessian)
@@ -41,7 +45,7 @@ def _free_root(hessian: Floats, is_free: np.ndarray) -> Floats:
 
 def _whitened_hessian(task: Task, at: Parameters, root: Floats) -> Floats:
     """`RᵀHR`, by differences of the gradient along the columns of an approximate root R."""
-    values = np.hstack([at.coef.reshape(len(root), -1), at.extras])
+    values = at.flat()
     centre = gradient(task, values, at.coef.shape)
     ends = [
         gradient(task, values + _DIFFERENCE * column, at.coef.shape)

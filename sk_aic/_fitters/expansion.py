@@ -7,7 +7,7 @@ import numpy as np
 from sk_aic._fitters.base import StandIn
 from sk_aic._fitters.newton import Parameters, Task, joint_hessian
 from sk_aic._linalg.tolerances import TINY
-from sk_aic._types import Floats, Ints
+from sk_aic._types import Flags, Floats, Ints
 
 _LEAST_CURVATURE = 1e-6  # of a row, against the mean, so that separation hides no column
 _DILUTION = 1e3  # with a total this much larger than what is explained, n log(rss) is linear in it
@@ -31,21 +31,24 @@ class Expansion(NamedTuple):
         size, gradient = at.coef.size, task.batch.project(point.residual).ravel()
         hessian = joint[:size, :size]
         if not has_intercept and len(joint) > size:  # the extras stand for it
-            hessian = (
-                hessian
-                - joint[:size, size:] @ np.linalg.pinv(joint[size:, size:]) @ joint[size:, :size]
-            )
+            mixed = joint[size:, :size]
+            hessian = hessian - mixed.T @ np.linalg.pinv(joint[size:, size:]) @ mixed
         return cls(hessian, hessian @ at.coef.ravel() + gradient, at, has_intercept)
 
-    def minima(self, order: Ints) -> Parameters:
-        """On each row of columns."""
+    def minima(self, order: Ints, is_used: Flags) -> Floats:
+        """The coefficients, on the columns in each row of `order` that are used."""
         _, q, size = self.at.coef.shape
         places = order[:, None] + size * np.arange(q)[:, None]
         flat = places.reshape(len(order), places[0].size)
-        blocks = self.hessian[flat[:, :, None], flat[:, None]]
-        np.einsum("bii->bi", blocks)[...] *= 1 + _RIDGE
-        coef = np.linalg.solve(blocks, self.target[flat, None]).reshape(places.shape)
-        return Parameters(coef, self.at.extras.repeat(len(order), axis=0))
+        blocks, target = self.hessian[flat[:, :, None], flat[:, None]], self.target[flat, None]
+        diagonals = np.einsum("bii->bi", blocks)
+        diagonals *= 1 + _RIDGE
+        if not is_used.all():
+            mask = np.tile(is_used, q)[:, :, None]
+            blocks *= mask & mask.swapaxes(1, 2)
+            diagonals += ~mask[:, :, 0]
+            target *= mask
+        return np.linalg.solve(blocks, target).reshape(places.shape)
 
     def stand_in(self, slope: float, starts: Ints, penalty: Floats) -> StandIn:
         """Dressed as least squares with a known variance. A unit of loss scores `slope`."""

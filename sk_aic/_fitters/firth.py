@@ -13,16 +13,21 @@ _LONGEST_MOVE = 4.0  # in a linear predictor; a longer step could leave no curva
 _DIFFERENCE = 1e-2  # in standard errors; the second differences are then good to six digits
 
 
-def reduce_bias(task: Task, start: Parameters, frees_extras: bool, clock: Clock) -> Parameters:
-    """Scoring steps on the adjusted gradient, with lengths from the secant of the last two."""
-    shape, size = start.coef.shape, start.coef[0].size
-    values = np.hstack([start.coef.reshape(len(start.coef), size), start.extras])
+def reduce_bias(
+    task: Task, start: Parameters, frees_extras: bool, clock: Clock, shares: Floats | None = None
+) -> Parameters:
+    """Scoring steps on the adjusted gradient, with lengths from the secant of the last two.
+
+    `shares` weigh the rows for each model, if the adjustment has a closed form.
+    """
+    shape, size, values = start.coef.shape, start.coef[0].size, start.flat()
     free = values.shape[1] if frees_extras else size
     todo, (last_step, last_pull) = np.arange(len(values)), np.zeros((2, len(values), free))
     for _ in range(_MAX_ITERATIONS):
         clock.check()
         part = task.take(todo)
-        pull, information, covariance = _adjusted_gradient(part, values[todo], shape, free)
+        own = 1.0 if shares is None else shares[todo]
+        pull, information, covariance = _adjusted_gradient(part, values[todo], shape, free, own)
         step = (covariance @ pull[:, :, None])[:, :, 0]
         before = last_step[todo]
         expected = (before[:, None] @ information @ before[:, :, None])[:, 0, 0]
@@ -35,40 +40,33 @@ def reduce_bias(task: Task, start: Parameters, frees_extras: bool, clock: Clock)
         last_step[todo], last_pull[todo], todo = step, pull, todo[~is_done]
         if len(todo) == 0:
             break
-    return _parameters(values, shape)
+    return Parameters.of(values, shape)
 
 
 def gradient(task: Task, values: Floats, shape: tuple[int, ...]) -> Floats:
     """Of minus half the loss, over the coefficients and then the extras."""
-    coef, extras = _parameters(values, shape)
+    coef, extras = Parameters.of(values, shape)
     point = task.likelihood.evaluate(task.predict(coef), extras)
     parts = [task.batch.project(point.residual).reshape(len(coef), -1)]
     return np.hstack(parts + ([point.in_extras.slope] if point.in_extras else []))
 
 
-def _parameters(values: Floats, shape: tuple[int, ...]) -> Parameters:
-    size = shape[1] * shape[2]
-    return Parameters(values[:, :size].reshape(len(values), *shape[1:]), values[:, size:])
-
-
 def _adjusted_gradient(
-    task: Task, values: Floats, shape: tuple[int, ...], free: int
+    task: Task, values: Floats, shape: tuple[int, ...], free: int, shares: Floats | float
 ) -> tuple[Floats, Floats, Floats]:
     """With the information and its inverse, over the first `free` parameters."""
-    likelihood, (coef, extras) = task.likelihood, _parameters(values, shape)
+    likelihood, (coef, extras) = task.likelihood, Parameters.of(values, shape)
     eta = task.predict(coef)
     point = likelihood.evaluate(eta, extras)
     informed = likelihood.information(eta, extras) or point
+    informed = informed._replace(curvature=shares * informed.curvature)
     information = joint_hessian(task, informed)[:, :free, :free]
     root = inverse_root(information)
     covariance = root @ root.swapaxes(1, 2)
     residual = likelihood.bias_residual(eta, informed, task.batch, covariance)
     if residual is not None:
-        return (
-            task.batch.project(point.residual + residual).reshape(len(coef), -1),
-            information,
-            covariance,
-        )
+        pull = task.batch.project(shares * point.residual + residual).reshape(len(coef), -1)
+        return pull, information, covariance
     # The gradient of half the log determinant is half the sum of the loss's third derivatives along
     # each column of the root, twice, and along the parameter.
     pull = centre = gradient(task, values, shape)
@@ -81,7 +79,9 @@ def _adjusted_gradient(
 def inverse_root(matrices: Floats) -> Floats:
     """R with `R Rᵀ` the inverse. A direction with no curvature gets a huge variance."""
     units = np.sqrt(np.abs(np.einsum("bii->bi", matrices)) + TINY)
-    scaled = np.nan_to_num(matrices / units[:, None] / units[:, :, None])
+    scaled = matrices / units[:, None] / units[:, :, None]
+    if not np.isfinite(scaled).all():
+        scaled = np.nan_to_num(scaled)
     try:
         root = np.linalg.inv(np.linalg.cholesky(scaled)).swapaxes(1, 2)
     except np.linalg.LinAlgError:

@@ -1,7 +1,7 @@
 """Fits each model to the maximum of a likelihood, without a penalty."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from sk_aic._fitters.expansion import Expansion
 from sk_aic._fitters.firth import reduce_bias
 from sk_aic._fitters.memory import Memory
 from sk_aic._fitters.newton import Maximum, Parameters, Task, approach, maximise
+from sk_aic._fitters.padding import padded_layout, used_columns
 from sk_aic._fitters.peaks import restart, search_theta
 from sk_aic._fitters.profile import Floors, Lattice, Views, cover
 from sk_aic._fitters.standardised import Layout, Standardised
@@ -57,6 +58,9 @@ class Fits(NamedTuple):
     shift_variance: Floats
     diverging: Floats  # 1 for each column that separation leaves unbounded
 
+    def take(self, rows: Ints) -> "Fits":
+        return Fits._make(column[rows] for column in self)
+
 
 class MaximumLikelihood(Fitter):
     def __init__(
@@ -71,10 +75,8 @@ class MaximumLikelihood(Fitter):
         self.is_quasi, q = setting.criterion in QUASI, likelihood.n_predictors
         super().__init__(geometry, setting, likelihood.n_nuisance + self.is_quasi, q)
         if likelihood.row_order is not None:
-            columns, offset = (
-                columns.take(likelihood.row_order, axis=1),
-                None if offset is None else offset[likelihood.row_order],
-            )
+            columns = columns.take(likelihood.row_order, axis=1)
+            offset = None if offset is None else offset[likelihood.row_order]
         self.likelihood, self.offset, self.boundaries = likelihood, offset, likelihood.boundaries
         self.design = Standardised(columns, geometry, likelihood.weights.sum(), self.has_intercept)
         size, self.n_rows = columns.shape
@@ -120,18 +122,14 @@ class MaximumLikelihood(Fitter):
     def roots(self, members: Flags, columns: Flags) -> Floats:
         active = self.candidates(members)[1]
         fits, shown = self._finished(active, NEVER), np.append(True, columns)
-        width = self.n_predictors * (active.sum(axis=1).max() + 1) + fits.extras.shape[1]
-        roots = np.zeros(
-            (len(active), self.n_predictors * shown.sum() + fits.extras.shape[1], width)
-        )
+        q, n_extras = self.n_predictors, fits.extras.shape[1]
+        size, width = q * shown.sum(), q * (active.sum(axis=1).max() + 1)
+        roots = np.zeros((len(active), size + n_extras, width + n_extras))
         for layout, task, at in self._at_estimates(active, fits):
-            coef, extras = self._outward_root(
-                layout, self._root(layout, task, at, fits.loss[layout.rows])
-            )
+            root = self._root(layout, task, at, fits.loss[layout.rows])
+            coef, extras = self._outward_root(layout, root)
             coef = coef[..., shown] * np.where(np.flatnonzero(shown), self.design.unit, 1.0)
-            root = np.concatenate(
-                [coef.reshape(*coef.shape[:2], self.n_predictors * shown.sum()), extras], axis=2
-            )
+            root = np.concatenate([coef.reshape(*coef.shape[:2], size), extras], axis=2)
             roots[layout.rows, :, : root.shape[1]] = root.swapaxes(1, 2) * np.sqrt(self.c_hat)
         return roots
 
@@ -178,22 +176,15 @@ class MaximumLikelihood(Fitter):
 
     def stand_in(self, near: Flags, clock: Clock) -> StandIn:
         fits = self.maxima(self.geometry.active_columns(near[None])[0], clock)
+        at, loss, expansion = Parameters(fits.coef, fits.extras), fits.loss[0], self._warm_start
         is_flat = (
-            fits.status[0] % BOUNDARY == NOT_CONVERGED
-            or fits.loss[0] < self.likelihood.separated_loss
+            fits.status[0] % BOUNDARY == NOT_CONVERGED or loss < self.likelihood.separated_loss
         )
-        at, loss = (
-            (self.null, self.null_loss)
-            if is_flat
-            else (Parameters(fits.coef, fits.extras), fits.loss[0])
-        )
-        expansion = (
-            self._warm_start
-            if self._warm_start and (fits.coef == self._warm_start.at.coef).all()
-            else None
-        )
+        if is_flat:
+            at, loss = self.null, self.null_loss
+        if expansion is None or (at.coef != expansion.at.coef).any():
+            expansion = self.expansion(at)
         slope = self.likelihood.loss_scale(loss) / self.c_hat
-        expansion = expansion or self.expansion(at)
         self._warm_start = self._warm_start if is_flat else expansion  # its neighbours come next
         return expansion.stand_in(slope, self.geometry.starts, self.penalty)
 
@@ -208,17 +199,11 @@ class MaximumLikelihood(Fitter):
         eta, limit = self.whole_task.predict(fit.coef), cutoff - self.penalty.min() + SCORE_MARGIN
 
         def excess(log_theta: float) -> float:
-            return float(
-                self.likelihood.evaluate(eta, np.array([[log_theta]])).loss[0] - fit.loss[0]
-            )
+            point = self.likelihood.evaluate(eta, np.array([[log_theta]]))
+            return float(point.loss[0] - fit.loss[0])
 
-        return cover(
-            self.lattice,
-            self.full_floors or self.lattice.floors(0.0),
-            limit,
-            fit.extras[0, 0],
-            excess,
-        )
+        floors = self.full_floors or self.lattice.floors(0.0)
+        return cover(self.lattice, floors, limit, fit.extras[0, 0], excess)
 
     @property
     def whole_task(self) -> Task:
@@ -228,9 +213,8 @@ class MaximumLikelihood(Fitter):
     def lattice(self) -> Lattice | None:
         if not isinstance(self.likelihood, SplitLikelihood):
             return None
-        return Lattice(
-            self.likelihood.known, self.likelihood.extras[0].far, self.likelihood.extras[0].limit
-        )
+        theta = self.likelihood.extras[0]
+        return Lattice(self.likelihood.known, theta.far, theta.limit)
 
     def maxima(self, active: Flags, clock: Clock, starts: Floats | None = None) -> Fits:
         """Fit each row's columns, which are linearly independent."""
@@ -238,14 +222,22 @@ class MaximumLikelihood(Fitter):
         def compute(rows: Ints) -> Fits:
             layouts, parts = [], []
             with np.errstate(all="ignore"):
-                for layout in self.design.layouts(active[rows], self.n_predictors):
+                for layout in self._layouts(active[rows]):
                     own = None if starts is None else starts[rows[layout.rows]]
                     parts.append(self._summarise(layout, self._maximise(layout, own, clock)))
                     layouts.append(layout.rows)
-            restore = np.argsort(np.concatenate(layouts))
-            return Fits._make(column[restore] for column in concatenate(parts))
+            if len(parts) == 1:
+                return parts[0]
+            return concatenate(parts).take(np.argsort(np.concatenate(layouts)))
 
         return self._maxima.recall(active, compute)
+
+    def _layouts(self, active: Flags) -> Iterable[Layout]:
+        if self.likelihood.has_exact_hessian and (
+            padded := padded_layout(self.design, active, self.n_predictors)
+        ):
+            return [padded]
+        return self.design.layouts(active, self.n_predictors)
 
     def _fit_null(self) -> tuple[Parameters, float]:
         likelihood, first = self.likelihood, int(self.has_intercept)
@@ -253,48 +245,46 @@ class MaximumLikelihood(Fitter):
         task = Task(likelihood, OwnColumns(self.design.columns[None, :first]), self.offset)
         extras = np.array([[extra.start for extra in likelihood.extras]])
         with np.errstate(all="ignore"):
-            if first:
-                coef[0, :, 0] = likelihood.start(
-                    np.zeros(self.n_rows) if self.offset is None else self.offset
-                )
+            offset = np.zeros(self.n_rows) if self.offset is None else self.offset
+            coef[0, :, :first] = likelihood.start(offset)[:, None]
             fit = maximise(task, Parameters(coef[..., :first], extras), NEVER)
-            if np.isfinite(fit.loss[0]):
+            if not np.isfinite(fit.loss[0]):
+                raise ValueError(
+                    "The offset overflows the likelihood. It must be on the link scale."
+                )
+            if self.lattice is None:  # with one, any peak will do: r2 does not rest on this fit
                 self._find_highest(task, fit, coef[..., :first], NEVER, False)
-        if not np.isfinite(fit.loss[0]):
-            raise ValueError("The offset overflows the likelihood. It must be on the link scale.")
         coef[..., :first] = fit.coef
-        # A start at a boundary could not leave it.
-        return Parameters(
-            coef, np.where(likelihood.are_free(fit.extras), fit.extras, extras)
-        ), float(fit.loss[0])
+        return Parameters(coef, self._free_extras(fit.extras, extras)), float(fit.loss[0])
+
+    def _free_extras(self, extras: Floats, others: Floats) -> Floats:
+        """To start from. One at its boundary could not leave it."""
+        return np.where(self.likelihood.are_free(extras), extras, others)
 
     def _maximise(self, layout: Layout, starts: Floats | None, clock: Clock) -> Maximum:
         task, count = Task(self.likelihood, layout.batch, self.offset), len(layout.rows)
         safe = Parameters(layout.inward(self.null.coef), self.null.extras.repeat(count, axis=0))
-        guess = None
-        if starts is not None:
-            guess = Parameters(layout.inward(starts), safe.extras)
-        elif self._warm_start is not None and layout.rotation is None:
-            guess = self._warm_start.minima(layout.order)
-        if guess and (near := self._warm_start):
-            guess = guess._replace(
-                extras=np.where(
-                    self.likelihood.are_free(near.at.extras), near.at.extras, safe.extras
-                )
-            )
-        if (
-            guess
-            and isinstance(layout.batch, SharedColumns)
-            and self.likelihood.works_in_single_precision
-        ):
-            rough = SharedColumns(self.design.single_products, layout.order)
-            guess = approach(Task(self._single_likelihood, rough, self.offset), guess)
+        guess = self._guess(layout, starts, safe.extras)
         fit = maximise(task, safe, clock, guess, self.null_loss + 1e-9 * abs(self.null_loss))
-        is_full = (
-            count == 1 and layout.order.shape[1] - self.has_intercept == self.geometry.basis.sum()
-        )
+        rank = layout.order.shape[1] - self.has_intercept
+        is_full = count == 1 and rank == self.geometry.basis.sum()
         self._find_highest(task, fit, safe.coef, clock, is_full)
         return fit
+
+    def _guess(self, layout: Layout, starts: Floats | None, extras: Floats) -> Parameters | None:
+        near = self._warm_start
+        if near is not None:
+            extras = self._free_extras(near.at.extras, extras)
+        if starts is not None:
+            guess = Parameters(layout.inward(starts), extras)
+        elif near is not None and layout.rotation is None:
+            guess = Parameters(near.minima(layout.order, used_columns(layout)), extras)
+        else:
+            return None
+        if isinstance(layout.batch, SharedColumns) and self.likelihood.works_in_single_precision:
+            rough = SharedColumns(self.design.single_products, layout.order)
+            return approach(Task(self._single_likelihood, rough, self.offset), guess)
+        return guess
 
     def _find_highest(
         self, task: Task, fit: Maximum, safe: Floats, clock: Clock, is_full: bool
@@ -302,15 +292,13 @@ class MaximumLikelihood(Fitter):
         restart(task, fit, safe, clock)
         if self.lattice is None:
             return
-        known = self.full_floors
-        if is_full and known is None:
-            self.full_floors = search_theta(
-                task, fit, safe, self.lattice, clock, -np.inf, self.null_loss
-            )
+        search = partial(search_theta, task, fit, safe, self.lattice, clock)
+        if self.full_floors is not None:
+            search(self.full_floors.peaks[0], -np.inf)
+        elif is_full:
+            self.full_floors = search(-np.inf, self.null_loss)
         else:
-            search_theta(
-                task, fit, safe, self.lattice, clock, known.peaks[0] if known else -np.inf, -np.inf
-            )
+            search(-np.inf, -np.inf)
 
     @cached_property
     def _single_likelihood(self) -> Likelihood:
@@ -324,13 +312,10 @@ class MaximumLikelihood(Fitter):
         r2 = likelihood.explained(
             fit.loss, fit.extras, self.null_loss, self._null_eta, self.has_intercept
         )
-        r2 *= layout.order.shape[1] > self.has_intercept
+        r2 *= used_columns(layout).sum(axis=1) > self.has_intercept
         coef = layout.outward(fit.coef, size)
-        variance, shift, diverging = (
-            np.full_like(coef, np.nan),
-            np.zeros(len(coef)),
-            np.zeros((len(coef), size)),
-        )
+        variance, shift = np.full(coef.shape, np.nan), np.zeros(len(coef))
+        diverging = np.zeros((len(coef), size))
         if likelihood.has_exact_hessian or fit.separated.any():
             task, at = Task(likelihood, layout.batch, self.offset), Parameters(fit.coef, fit.extras)
             root = self._root(layout, task, at, fit.loss, fit.hessian)
@@ -354,20 +339,15 @@ class MaximumLikelihood(Fitter):
         loss: Floats,
         hessian: Floats | None = None,
     ) -> Floats:
-        return covariance_root(task, at, loss, self.setting.n - layout.order.shape[1], hessian)
+        residual_df = self.setting.n - used_columns(layout).sum(axis=1)
+        return covariance_root(task, at, loss, residual_df, hessian)
 
     def _outward_root(self, layout: Layout, root: Floats) -> tuple[Floats, Floats]:
         """Models × the root's columns × coefficients over all columns, and likewise the extras."""
-        (count, _, width), size = root.shape, self.n_predictors * layout.order.shape[1]
-        own = (
-            root[:, :size]
-            .swapaxes(1, 2)
-            .reshape(count, width * self.n_predictors, layout.order.shape[1])
-        )
-        coef = layout.outward(own, len(self.design.columns))
-        return coef.reshape(count, width, self.n_predictors, len(self.design.columns)), root[
-            :, size:
-        ].swapaxes(1, 2)
+        (count, _, width), q, rank = root.shape, self.n_predictors, layout.order.shape[1]
+        columns, size = root.swapaxes(1, 2), len(self.design.columns)
+        coef = layout.outward(columns[..., : q * rank].reshape(count, width * q, rank), size)
+        return coef.reshape(count, width, q, size), columns[..., q * rank :]
 
     def _variances(self, layout: Layout, root: Floats, extras: Floats) -> tuple[Floats, Floats]:
         coef, moves = self._outward_root(layout, root)
@@ -376,9 +356,8 @@ class MaximumLikelihood(Fitter):
         if not shift.any():
             return variance, shift
         moved = (extras[:, None] + _SHIFT_DIFFERENCE * moves).reshape(-1, extras.shape[1])
-        slopes = (
-            self.family.mean_shift(moved).reshape(moves.shape[:2]) - shift[:, None]
-        ) / _SHIFT_DIFFERENCE
+        slopes = self.family.mean_shift(moved).reshape(moves.shape[:2]) - shift[:, None]
+        slopes /= _SHIFT_DIFFERENCE
         return variance, (slopes * (slopes + 2 * coef[:, :, 0, 0])).sum(axis=1)
 
     def _diverging(self, layout: Layout, root: Floats, fit: Maximum) -> Flags:
@@ -391,49 +370,48 @@ class MaximumLikelihood(Fitter):
         return (usual > 0) & (~(variance < _UNBOUNDED_VARIANCE * usual) | is_complete[:, None])
 
     def _finished(self, active: Flags, clock: Clock) -> Fits:
-        """The maxima with their variances, and with Firth's estimates in place of diverging ones."""
+        """The maxima with their variances, and Firth's estimates in place of diverging ones."""
         fits = self.maxima(active, clock)
-        rows = np.flatnonzero(np.isnan(fits.variance[:, 0, 0]))
+        is_open, is_separated = (
+            np.isnan(fits.variance[:, 0, 0]),
+            fits.status % BOUNDARY == SEPARATION,
+        )
+        for rows in map(np.flatnonzero, (is_open & is_separated, is_open & ~is_separated)):
+            if len(rows):
+                compute = partial(self._finish, active[rows], fits.take(rows), clock)
+                finished = self._estimates.recall(active[rows], compute)
+                for column, values in zip(fits, finished, strict=True):
+                    column[rows] = values
+        return fits
 
-        def compute(new: Ints) -> Fits:
-            own = Fits._make(column[rows[new]] for column in fits)
-            is_separated = own.status % BOUNDARY == SEPARATION
-            for group in filter(len, (np.flatnonzero(is_separated), np.flatnonzero(~is_separated))):
-                part = Fits._make(column[group] for column in own)
-                for layout, task, at in self._at_estimates(active[rows[new[group]]], part):
-                    if is_separated[group[0]]:
-                        at = self._firth(layout, task, at, clock)
-                    here, root = (
-                        group[layout.rows],
-                        self._root(layout, task, at, part.loss[layout.rows]),
-                    )
-                    own.coef[here], own.extras[here] = (
-                        layout.outward(at.coef, len(self.design.columns)),
-                        at.extras,
-                    )
-                    own.variance[here], own.shift_variance[here] = self._variances(
-                        layout, root, at.extras
-                    )
-            return own
-
-        if len(rows):
-            for column, values in zip(
-                fits, self._estimates.recall(active[rows], compute), strict=True
-            ):
-                column[rows] = values
+    def _finish(self, active: Flags, fits: Fits, clock: Clock, rows: Ints) -> Fits:
+        """Either all of these models are separated, or none is."""
+        fits, size = fits.take(rows), len(self.design.columns)
+        for layout, task, at in self._at_estimates(active[rows], fits):
+            here = layout.rows
+            if fits.status[0] % BOUNDARY == SEPARATION:
+                at = self._firth(layout, task, at, clock)
+            root = self._root(layout, task, at, fits.loss[here])
+            fits.coef[here], fits.extras[here] = layout.outward(at.coef, size), at.extras
+            fits.variance[here], fits.shift_variance[here] = self._variances(
+                layout, root, at.extras
+            )
         return fits
 
     def _firth(self, layout: Layout, task: Task, at: Parameters, clock: Clock) -> Parameters:
         """Extras that stand for intercepts diverge with the slopes. Any others stay as they are."""
-        frees_extras = not self.family.has_intercept
-        extras = self.null.extras.repeat(len(at.coef), axis=0) if frees_extras else at.extras
-        return reduce_bias(
-            task, Parameters(layout.inward(self.null.coef), extras), frees_extras, clock
-        )
+        coef = layout.inward(self.null.coef)
+        if not self.family.has_intercept:
+            start = Parameters(coef, self.null.extras.repeat(len(coef), axis=0))
+            return reduce_bias(task, start, True, clock)
+        part, shares = self.likelihood.component(task.predict(at.coef), at.extras) or (None, None)
+        own = task._replace(likelihood=part or self.likelihood)
+        start = Parameters(coef, at.extras[:, : len(own.likelihood.extras)])
+        return at._replace(coef=reduce_bias(own, start, False, clock, shares).coef)
 
     def _at_estimates(self, active: Flags, fits: Fits) -> Iterator[tuple[Layout, Task, Parameters]]:
         with np.errstate(all="ignore"):
-            for layout in self.design.layouts(active, self.n_predictors):
+            for layout in self._layouts(active):
                 at = Parameters(layout.inward(fits.coef[layout.rows]), fits.extras[layout.rows])
                 yield layout, Task(self.likelihood, layout.batch, self.offset), at
 

@@ -1,6 +1,8 @@
 """Fits that are costly enough to remember: ranking and weighing ask for the same ones."""
 
 from collections.abc import Callable
+from itertools import accumulate
+from math import prod
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -17,7 +19,7 @@ class Memory(Generic[Fits]):
 
     def __init__(self, empty: Fits) -> None:
         self._empty, self._rows = empty, dict[bytes, Floats]()
-        self._ends = np.cumsum([np.prod(part.shape[1:], dtype=int) for part in empty]).tolist()
+        self._ends = list(accumulate(prod(part.shape[1:]) for part in empty))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_rows": {}}

@@ -1,6 +1,7 @@
 """Newton's method for a batch of models, each on its own subset of the columns."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ MAX_ITERATIONS = 300
 _ROUGH_ITERATIONS = 8
 _ROUGH_GAIN = 1e-3  # the step after one that promises this little is about the last
 _LAST_STEP = 1e-5  # a step this short is taken on trust
+_LONG_STEP = 10.0  # times the largest coefficient, or times 1
 _DIVERGING_STEP = 1e-3  # a converged fit with a longer step ahead is on its way to infinity
 _RIDGE = 1e-22  # relative. Separation makes a Hessian singular; this leaves the maximum where it is
 _FLAT = 1e-8  # a curvature nearer to zero than this tells no peak from a saddle
@@ -44,6 +46,17 @@ class Parameters(NamedTuple):
     def take(self, models: Ints) -> "Parameters":
         return Parameters(self.coef[models], self.extras[models])
 
+    def flat(self) -> Floats:
+        """A row for each model: the coefficients, then the extras."""
+        coef = self.coef.reshape(len(self.coef), self.coef[0].size)
+        return np.concatenate([coef, self.extras], axis=1)
+
+    @classmethod
+    def of(cls, flat: Floats, shape: tuple[int, ...]) -> "Parameters":
+        """`shape` is that of the coefficients of any number of models."""
+        size = shape[1] * shape[2]
+        return cls(flat[:, :size].reshape(len(flat), *shape[1:]), flat[:, size:])
+
 
 class Move(NamedTuple):
     coef: Floats
@@ -64,10 +77,8 @@ class Maximum(NamedTuple):
 
     def improve(self, models: Ints, rival: "Maximum", margin: Floats) -> None:
         """Take the rival's fits of these models where they are better."""
-        is_better = (
-            np.where(rival.converged & ~self.converged[models], margin, -margin)
-            > rival.loss - self.loss[models]
-        )
+        is_rescue = rival.converged & ~self.converged[models]
+        is_better = rival.loss - self.loss[models] < np.where(is_rescue, margin, -margin)
         for own, other in zip(self, rival, strict=True):
             own[models[is_better]] = other[is_better]
 
@@ -103,86 +114,76 @@ def maximise(
 
     Every later step must lower the loss, or it is shortened. `hold` fixes the extras.
     """
-    likelihood, (coef, extras) = task.likelihood, (part.copy() for part in safe)
-    count, size = len(coef), coef[0].size + extras.shape[1]
-    step = Parameters(*(new - old for new, old in zip(guess or safe, safe, strict=True)))
+    likelihood, shape = task.likelihood, safe.coef.shape
+    values, size = safe.flat(), safe.coef[0].size
+    count, step = len(values), (guess or safe).flat() - values
     loss, gain = np.full(count, ceiling if guess else np.inf), np.full(count, np.inf)
-    hessian, slope = np.tile(np.eye(size), (count, 1, 1)), np.zeros_like(extras)
-    converged, todo = np.zeros(count, dtype=bool), np.arange(count)
+    hessian, slope = np.eye(values.shape[1])[None].repeat(count, axis=0), np.zeros_like(safe.extras)
+    converged, todo, part = np.zeros(count, dtype=bool), np.arange(count), task
     separated_loss = likelihood.separated_loss if task.offset is None else -np.inf
     for iteration in range(MAX_ITERATIONS):
         clock.check()
-        part = task.take(todo)
-        point = likelihood.evaluate(
-            part.predict(coef[todo] + step.coef[todo]), extras[todo] + step.extras[todo]
-        )
-        is_better = point.loss <= loss[todo] + likelihood.rounding(loss[todo])
-        better, moved, refused = is_better.nonzero()[0], todo[is_better], todo[~is_better]
-        for moves in step if len(refused) else ():
-            moves[refused] = 0.25 * moves[refused] if iteration else 0.0
-        if iteration == 0:
-            loss[refused] = np.inf
-        if len(moved) == 0:
-            continue
-        coef[moved] += step.coef[moved]
-        extras[moved] += step.extras[moved]
-        loss[moved], last_gain = point.loss[better], gain[moved]
-        ahead = newton_move(part.take(better), point.take(better), extras[moved], hold)
-        gain[moved], hessian[moved], slope[moved] = ahead.gain, ahead.hessian, ahead.slope
-        wanted = np.maximum(likelihood.tolerance(loss[moved]), tolerance)
-        converged[moved] = (
-            _has_converged(ahead, last_gain, wanted)
-            | (ahead.gain < tolerance)
-            | (loss[moved] < separated_loss)
-        )
-        stretch = _stretch(ahead, last_gain, wanted, coef[moved])
-        step.coef[moved], step.extras[moved] = (
-            ahead.coef * stretch[:, None, None],
-            ahead.extras * np.minimum(stretch, 1)[:, None],
-        )
-        todo = todo[~converged[todo]]
-        if len(todo) == 0:
-            break
-    separated = converged & ((_longest(step.coef) > _DIVERGING_STEP) | (loss < separated_loss))
-    is_last = converged & ~separated & (_longest(step.extras) <= _DIVERGING_STEP)
-    coef[is_last] += step.coef[is_last]
-    extras[is_last] += step.extras[is_last]
-    loss = np.where(loss < separated_loss, 0.0, loss - np.where(converged, gain, 0.0))
-    return Maximum(
-        coef, extras, np.maximum(loss, likelihood.least_loss), hessian, slope, converged, separated
-    )
+        trial, before = values[todo] + step[todo], loss[todo]
+        coef, extras = Parameters.of(trial, shape)
+        point = likelihood.evaluate(part.predict(coef), extras)
+        is_better, moved, own = point.loss <= before + likelihood.rounding(before), todo, part
+        if not is_better.all():
+            better, moved, refused = is_better.nonzero()[0], todo[is_better], todo[~is_better]
+            step[refused] = 0.25 * step[refused] if iteration else 0.0
+            loss[refused] = loss[refused] if iteration else np.inf
+            if len(moved) == 0:
+                continue
+            own, point, trial = part.take(better), point.take(better), trial[better]
+        ahead = newton_move(own, point, trial[:, size:], hold)
+        wanted = np.maximum(likelihood.tolerance(point.loss), tolerance)
+        step[moved], is_done = _next_step(ahead, gain[moved], wanted, trial[:, :size])
+        is_done |= (ahead.gain < tolerance) | (point.loss < separated_loss)
+        values[moved], loss[moved], gain[moved] = trial, point.loss, ahead.gain
+        hessian[moved], slope[moved], converged[moved] = ahead.hessian, ahead.slope, is_done
+        if is_done.any():
+            todo = (~converged).nonzero()[0]
+            if len(todo) == 0:
+                break
+            part = task.take(todo)
+    is_complete = loss < separated_loss
+    separated = converged & ((_longest(step[:, :size]) > _DIVERGING_STEP) | is_complete)
+    is_last = converged & ~is_complete & (_longest(step) <= _DIVERGING_STEP)
+    values[is_last] += step[is_last]
+    loss = np.where(is_complete, 0.0, loss - np.where(converged, gain, 0.0))
+    loss = np.maximum(loss, likelihood.least_loss)
+    return Maximum(*Parameters.of(values, shape), loss, hessian, slope, converged, separated)
 
 
-def _has_converged(ahead: Move, last_gain: Floats, tolerance: Floats) -> Flags:
-    """A long step that gains nothing is tried once more: a flat maximum then shortens it."""
-    promised = np.abs(ahead.gain)
-    is_short = np.maximum(_longest(ahead.coef), _longest(ahead.extras)) <= _LAST_STEP
-    is_spent = np.maximum(promised, np.abs(last_gain) / 10) <= tolerance
-    return is_spent | (is_short & (promised <= 100 * tolerance))
-
-
-def _stretch(ahead: Move, last_gain: Floats, tolerance: Floats, coef: Floats) -> Floats:
-    """Under separation each step leaves 1/e of the gain, so several can be taken as one.
-
-    Where the curvature has underflowed, a step can be absurdly long.
-    """
-    ratio = ahead.gain / last_gain
-    is_diverging = (ahead.gain < 10 * _ROUGH_GAIN) & (ratio > 0.36) & (ratio < 0.38)
-    stretch = np.where(is_diverging, np.log(ahead.gain / tolerance).clip(1, 8), 1.0)
-    return np.minimum(stretch, 10 * (1 + _longest(coef)) / (_longest(ahead.coef) + TINY))
+def _next_step(
+    ahead: Move, last_gain: Floats, tolerance: Floats, coef: Floats
+) -> tuple[Floats, Flags]:
+    """With whether each fit has converged."""
+    step, size = Parameters(ahead.coef, ahead.extras).flat(), coef.shape[1]
+    promised, longest = np.abs(ahead.gain), _longest(step)
+    # A long step that gains nothing is tried once more: a flat maximum then shortens it.
+    is_done = np.maximum(promised, np.abs(last_gain) / 10) <= tolerance
+    is_done |= (longest <= _LAST_STEP) & (promised <= 100 * tolerance)
+    # Under separation each step leaves 1/e of the gain, so several can be taken as one.
+    is_diverging = (ahead.gain < 10 * _ROUGH_GAIN) & (np.abs(ahead.gain / last_gain - 0.37) < 0.01)
+    if is_diverging.any() or not longest.max() <= _LONG_STEP:
+        stretch = np.where(is_diverging, np.log(ahead.gain / tolerance).clip(1, 8), 1.0)
+        # Where the curvature has underflowed, a step can be absurdly long.
+        most = _LONG_STEP * (1 + _longest(coef)) / (_longest(step[:, :size]) + TINY)
+        step[:, :size] *= np.minimum(stretch, most)[:, None]
+        step[:, size:] *= np.minimum(most, 1)[:, None]
+    return step, is_done
 
 
 def _longest(values: Floats) -> Floats:
-    return np.abs(values).reshape(len(values), -1).max(axis=1, initial=0)
+    return np.abs(values).max(axis=1, initial=0)
 
 
 def joint_hessian(task: Task, point: Point) -> Floats:
     """Of half the loss, over the coefficients and then any extras."""
     hessian = task.likelihood.hessian(point, task.batch).astype(float, copy=False)
     diagonals = np.einsum("bii->bi", hessian)
-    diagonals += 9 * EPSILON * diagonals + _RIDGE * diagonals.max(
-        axis=1, keepdims=True, initial=TINY
-    )
+    largest = diagonals.max(axis=1, keepdims=True, initial=TINY)
+    diagonals += 9 * EPSILON * diagonals + _RIDGE * largest
     if point.in_extras is None:
         return hessian
     size = hessian.shape[1]
@@ -194,26 +195,16 @@ def joint_hessian(task: Task, point: Point) -> Floats:
 
 
 def newton_move(task: Task, point: Point, extras: Floats, hold: bool = False) -> Move:
-    count, n_predictors, _ = point.residual.shape
     joint, gradient = joint_hessian(task, point), task.batch.project(point.residual)
-    size = gradient[0].size
+    count, size, kinds = len(gradient), gradient[0].size, task.likelihood.extras
     pulls = np.concatenate([gradient.reshape(count, size, 1), -joint[:, :size, size:]], axis=2)
     moves = _solve(joint[:, :size, :size], pulls, task.likelihood.is_concave)
     gains = pulls.swapaxes(1, 2) @ moves
-    step, gain, slope, in_extras = (
-        moves[:, :, 0],
-        gains[:, 0, 0],
-        np.zeros_like(extras),
-        np.zeros_like(extras),
-    )
-    if point.in_extras is not None:
-        slope = point.in_extras.slope + gains[:, 1:, 0]
+    step, gain, in_extras = moves[:, :, 0], gains[:, 0, 0], np.zeros(extras.shape)
+    slope = in_extras if point.in_extras is None else point.in_extras.slope + gains[:, 1:, 0]
     if point.in_extras is not None and not hold:
-        bend, longest = (
-            point.in_extras.bend - gains[:, 1:, 1:],
-            _longest_steps(task.likelihood.extras),
-        )
-        in_extras, more_gain = move_extras(task.likelihood.extras, slope, bend, extras)
+        bend, longest = point.in_extras.bend - gains[:, 1:, 1:], _longest_steps(kinds)
+        in_extras, more_gain = move_extras(kinds, slope, bend, extras)
         followed = in_extras.clip(-longest, longest)
         step, gain = step + (moves[:, :, 1:] @ followed[:, :, None])[:, :, 0], gain + more_gain
     return Move(step.reshape(gradient.shape), in_extras, gain, joint, slope)
@@ -221,16 +212,14 @@ def newton_move(task: Task, point: Point, extras: Floats, hold: bool = False) ->
 
 def _solve(matrices: Floats, pulls: Floats, is_concave: bool) -> Floats:
     """Where the likelihood curves upwards, the step goes uphill all the same."""
-    if is_concave or matrices.size == 0:
-        try:
-            return np.linalg.solve(matrices, pulls)
-        except np.linalg.LinAlgError:  # one of the batch is singular to the last digit
-            pass
+    with suppress(np.linalg.LinAlgError):  # one of the batch is singular, or curves upwards
+        if not is_concave:
+            np.linalg.cholesky(matrices)
+        return np.linalg.solve(matrices, pulls).astype(float, copy=False)
     values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
-    values = np.maximum(
-        np.abs(values), EPSILON * np.abs(values).max(axis=1, keepdims=True, initial=TINY)
-    )
-    return vectors @ (vectors.swapaxes(1, 2) @ pulls / values[:, :, None])
+    sizes = np.abs(values)
+    sizes = np.maximum(sizes, EPSILON * sizes.max(axis=1, keepdims=True, initial=TINY))
+    return vectors @ (vectors.swapaxes(1, 2) @ pulls / sizes[:, :, None])
 
 
 def _longest_steps(kinds: Sequence[Extra]) -> Floats:
@@ -245,13 +234,12 @@ def move_extras(
     is_free = extras < limit
     slope = slope * is_free
     bend = np.where(is_free[:, None] & is_free[:, :, None], bend, np.eye(len(limit)))
-    values, vectors = (
-        (bend[:, 0], np.ones_like(bend)) if len(limit) == 1 else np.linalg.eigh(np.nan_to_num(bend))
-    )
-    along, longest = (slope[:, None] @ vectors)[:, 0], _longest_steps(kinds).min()
-    step = (
-        vectors @ (along / np.maximum(np.abs(values), np.abs(along) / longest + TINY))[:, :, None]
-    )[:, :, 0]
+    values, vectors = bend[:, 0], np.ones(bend.shape)
+    if len(kinds) > 1:
+        values, vectors = np.linalg.eigh(np.nan_to_num(bend))
+    along, longest = (slope[:, None] @ vectors)[:, 0], min(kind.longest_step for kind in kinds)
+    lengths = along / np.maximum(np.abs(values), np.abs(along) / longest + TINY)
+    step = (vectors @ lengths[:, :, None])[:, :, 0]
     gain = (step * slope).sum(axis=1)
     gain[(values.min(axis=1) < -_FLAT) & (gain < _ROUGH_GAIN) & (longest < np.inf)] = _ROUGH_GAIN
     # Towards a limit, Newton's steps would stay at 1 all the way.

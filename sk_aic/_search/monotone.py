@@ -75,13 +75,12 @@ class MonotoneTree(Tree):
         self, kept: Flags, terms: Ints, min_size: int, max_size: int
     ) -> tuple[Ints, Ints]:
         """How many more terms a model may keep, and the least rank that it then has."""
-        geometry, n_kept = self.fitter.geometry, np.count_nonzero(kept)
+        geometry, n_kept = self.fitter.geometry, int(np.count_nonzero(kept))
         active, is_sound = geometry.active_columns(kept[None])
         widths = np.sort(np.where(geometry.entangled, 1, geometry.widths)[terms])
         ranks = np.minimum(active.sum() + np.append(0, widths.cumsum()), geometry.n_columns)
-        sizes = np.arange(
-            max(min_size - n_kept, 0), (min(max_size - n_kept, len(terms)) + 1) * is_sound[0]
-        )
+        most = min(max_size - n_kept, len(terms)) if is_sound[0] else -1
+        sizes = np.arange(max(min_size - n_kept, 0), most + 1)
         return sizes, ranks[sizes]
 
 
