@@ -23,7 +23,7 @@ import numpy as np
 from benchmarks.datasets import Recipe, simulate
 from benchmarks.timing import duration, print_header, print_row
 from sk_aic import AICSubsetSelector, _control
-from sk_aic._search import heuristics, nodes, rounds
+from sk_aic._search import rounds, worker
 
 # Assumed seconds to hand out one task, and for a task's trip to its worker and back.
 BACKENDS = {"threads": (1e-4, 0.0), "cluster": (1e-3, 0.02)}
@@ -36,12 +36,12 @@ class Simulation:
         self.n_workers, self.stretch = n_workers, stretch
         self.dispatch, self.latency = BACKENDS[backend]
         self.rounds = []  # the seconds that each task took
-        self._set(0.0, 1.0)
+        self._set(0.0, stretch)  # the search starts inline
 
     def time(self):
         return self._origin + self._pace * (time.process_time() - self._mark)
 
-    perf_counter = time
+    monotonic = time
 
     def _set(self, now, pace):
         self._origin, self._pace, self._mark = now, pace, time.process_time()
@@ -62,20 +62,14 @@ class Simulation:
 
 def simulated_fit(X, y, n_workers, backend, stretch):
     """The selector, the simulated seconds, and the sizes of each round's tasks."""
-    world, run_round = Simulation(n_workers, backend, stretch), rounds.Search._round
-
-    def simulated_round(search, _, n_workers, seconds):
-        costs = (world.dispatch, world.latency) if n_workers > 1 else (0.0, 0.0)
-        run_tasks = partial(world.run_tasks, n_workers, *costs)
-        return run_round(search, run_tasks, n_workers, seconds)
-
+    world = Simulation(n_workers, backend, stretch)
+    run_tasks = partial(world.run_tasks, n_workers, world.dispatch, world.latency)
     with ExitStack() as stack:
         for replacement in (
-            *((module, "time", world) for module in (_control, heuristics, nodes, rounds)),
-            (rounds.Search, "_round", simulated_round),
+            *((module, "time", world) for module in (_control, rounds, worker)),
             (rounds, "runs_in_threads", lambda _: backend == "threads"),
             (_control.Control, "n_workers", n_workers),
-            (_control.Control, "workers", lambda *_: nullcontext()),
+            (_control.Control, "workers", lambda *_: nullcontext(run_tasks)),
         ):
             stack.enter_context(patch.object(*replacement))
         selector = AICSubsetSelector(max_time=None).fit(X, y)

@@ -61,7 +61,7 @@ class Method(Enum):
 def make_fitter(options: Options, data: Dataset, position: int, control: Control) -> Fitter:
     setting = build.setting_of(options, data, position)
     if not isinstance(setting.family, NormalFamily):
-        return build.maximum_likelihood(data, setting)
+        return build.maximum_likelihood(data, setting, control)
     if data.groupings:
         return build.mixed_least_squares(data, setting)
     if options.refits:

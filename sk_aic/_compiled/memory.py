@@ -1,5 +1,6 @@
 """Arrays in the form that kernels take."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any, TypeVar
 
@@ -14,14 +15,18 @@ RUN = 3 * LANES  # what the length of their rows must be a multiple of
 Arrays = TypeVar("Arrays")
 
 
-def padded_zeros(*shape: int) -> Floats:
-    """Zeros whose rows are aligned and long enough for the vector operations to overrun."""
+def padded_empty(*shape: int, allocate: Callable[[int], Floats] = np.empty) -> Floats:
+    """Its rows are aligned and long enough for the vector operations to overrun."""
     # An odd number of cache lines per row spreads a column over the whole cache.
     padded = (*shape[:-1], LANES * (-(-shape[-1] // LANES) | 1))
     size = prod(padded)
-    memory = np.zeros(size + LANES)
+    memory = allocate(size + LANES)
     start = -(memory.ctypes.data // 8) % LANES
     return memory[start : start + size].reshape(padded)
+
+
+def padded_zeros(*shape: int) -> Floats:
+    return padded_empty(*shape, allocate=np.zeros)
 
 
 def padded_copy(array: Floats) -> Floats:

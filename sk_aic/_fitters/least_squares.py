@@ -124,9 +124,11 @@ class LeastSquares(NormalFitter):
         geometry = self.geometry
         if geometry.condition >= NEARLY_SINGULAR and geometry.basis_condition >= NEARLY_SINGULAR:
             return np.zeros(len(members))  # a subset may then fit better than the basis does
-        return residual_squares(geometry.factor, geometry.active_columns(members)[0]) * (
-            1 - _LOSS_ERROR
-        )
+        if geometry.is_independent and members.all() and len(geometry.factor) > geometry.n_columns:
+            losses = np.full(len(members), geometry.factor[geometry.n_columns, -1] ** 2)
+        else:
+            losses = residual_squares(geometry.factor, geometry.active_columns(members)[0])
+        return losses * (1 - _LOSS_ERROR)
 
     def stand_in(self, near: Flags, clock: Clock) -> StandIn:
         return self._itself

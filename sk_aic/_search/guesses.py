@@ -18,6 +18,7 @@ from sk_aic._types import Flags
 
 _MOST_EXPANSIONS = 6
 _FEW_TERMS = 100  # for which steps from the largest model cost less than the shortest search
+_TANGLED = 1e3  # a condition number, below which forward steps seldom miss much
 _MINIMA_FITTED = 4  # of those that roaming meets, where the stand-in is not exact
 _STEPS_FITTED = 3  # of those that the stand-in likes best, before all of them are
 
@@ -31,11 +32,8 @@ class Guesser(Stepper):
         fitter, nothing, left = self.fitter, self.rules.root == KEPT, Clock(0.0)
         descent = self._descent(self.rules.root != DROPPED if fitter.knows_largest else nothing)
         minimum = descent.run(nothing)
-        if (
-            fitter.is_own_stand_in
-            and len(nothing) <= _FEW_TERMS
-            and (largest := descent.largest()) is not None
-        ):
+        is_tangled = fitter.geometry.condition > _TANGLED and len(nothing) <= _FEW_TERMS
+        if fitter.is_own_stand_in and is_tangled and (largest := descent.largest()) is not None:
             minimum = min(minimum, descent.run(largest), key=lambda own: own.score)
         for expansion in range(0 if fitter.is_own_stand_in else _MOST_EXPANSIONS):
             largest = None if expansion else descent.largest()

@@ -17,7 +17,7 @@ from sk_aic._subsets.ranking import Models, Ranking
 from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats, Records, States
 
-SIZES_PER_BAND = 4  # with `per_size`; one price in the relaxation serves about this many
+SIZES_PER_BAND = 6  # with `per_size`; one price in the relaxation serves about this many
 _MOST_FOUND = 512  # before a walk pauses
 
 

@@ -44,15 +44,16 @@ class Worker:
     def run(self, ranking: Ranking, seconds: float) -> list[Models]:
         """Search on, last node first. Returns the models that it added to `ranking`."""
         turn, found, tally = Clock(seconds), [], self.walk.tally[0]
-        walk = self.walk._replace(wanted=self.goal.wanted(ranking, self.ceiling))
+        walk = None
         try:
             while tally["depth"] > 0:
+                walk = walk or self.walk._replace(wanted=self.goal.wanted(ranking, self.ceiling))
                 bound = float(walk.nodes["bound"][: tally["depth"]].min())
                 self.tree.advance(self.workspace, walk, WORK_PER_CALL)
                 if tally["n_found"] > 0:
                     found.append(self._fit_found())
                     ranking.add(found[-1])
-                    walk = walk._replace(wanted=self.goal.wanted(ranking, self.ceiling))
+                    walk = None  # the cutoffs have moved
                 if turn.expired or self.clock.expired:  # only now, so that each turn gets somewhere
                     break
         except OutOfTime:

@@ -253,6 +253,7 @@ def fill_matrices(frame: Frame, own: Floats, response: Floats, length: int) -> f
         info["priced"] += frame.units[i]["priced"]
     for i in range(width):
         clear(gram[i])
+        clear(frame.inverse[i])
         for j in range(i + 1):
             product = dot(own[i], own[j], length)
             frame.inverse[i, j] = frame.inverse[j, i] = gram[i, j] = gram[j, i] = product

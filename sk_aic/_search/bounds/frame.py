@@ -11,7 +11,7 @@ import numpy as np
 from sk_aic._compiled.jit import kernel
 from sk_aic._compiled.machine import add_scaled, set_scaled
 from sk_aic._compiled.matrices import eliminate, move_last
-from sk_aic._compiled.memory import padded_zeros
+from sk_aic._compiled.memory import padded_empty, padded_zeros
 from sk_aic._subsets.rules import KEPT, OPEN
 from sk_aic._types import Floats, Ints, Records, States
 
@@ -76,7 +76,7 @@ def allocate_frames(count: int, width: int, with_moves: bool = False) -> Frame:
     """Room for `count` frames, stacked along a first axis."""
     info = np.zeros((count, 1), dtype=INFO)
     info["level"] = -1
-    gram, inverse = padded_zeros(2, count, width, width)
+    gram, inverse = padded_empty(2, count, width, width)  # few of the frames are ever used
     vectors, moves = padded_zeros(count, N_VECTORS, width), np.empty((count, 0, 0))
     if with_moves:
         moves = padded_zeros(count, width + 1, width)

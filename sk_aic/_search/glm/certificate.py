@@ -89,12 +89,14 @@ class Certificate(NamedTuple):
 
 def allocate_certificate(anchors: Anchors, n_terms: int) -> Certificate:
     _, n_chunks, width, length = anchors.basis.shape
+    corners = allocate_frames(1, n_terms + TILE + 1)
+    corners.inverse[:] = 0.0
     return Certificate(
         np.zeros((n_terms + TILE + 1, width), dtype=np.float32),
         np.zeros((n_chunks, n_terms + TILE + 1, length), dtype=np.float32),
         np.empty((n_chunks, 3, length), dtype=np.float32),
         padded_zeros(n_chunks, length),
-        allocate_frames(1, n_terms + TILE + 1),
+        corners,
         padded_zeros(5, max(n_terms + 1, width)),
         padded_zeros(8, length),
         np.empty(length, dtype=np.float32),
