@@ -125,10 +125,8 @@ def make_tree(
         return MonotoneTree(fitter, space)
     if isinstance(fitter.likelihood, MinorisedLikelihood):
         return minorised_tree(fitter, space, cutoff, control) or MonotoneTree(fitter, space)
-    if (
-        fitter.likelihood.cells(fitter.null.extras[0])
-        and anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES
-    ):
+    has_cells = fitter.likelihood.cells(fitter.null.extras[0]) is not None
+    if has_cells and anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES:
         return CellTree(fitter, space, fitter.least_losses(near[None], control)[0], views)
     return MonotoneTree(fitter, space)
 

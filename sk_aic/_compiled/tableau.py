@@ -175,11 +175,9 @@ def add_column(tableau: Tableau, column: int) -> None:
 
 @kernel
 def remove_column(tableau: Tableau, column: int) -> None:
-    size, slot, last = (
-        len(tableau.problem.gram),
-        tableau.slots[column],
-        tableau.totals[0]["rank"] - 1,
-    )
+    size = len(tableau.problem.gram)
+    slot = tableau.slots[column]
+    last = tableau.totals[0]["rank"] - 1
     row, edge = tableau.loadings[slot], tableau.inverse[slot]
     shift_residuals(tableau, row, 1.0 / edge[slot])
     for other in range(last + 1):

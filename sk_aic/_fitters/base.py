@@ -92,10 +92,8 @@ class Fitter(ABC):
     ) -> None:
         """`n_nuisance` counts the parameters that are not coefficients, such as a variance."""
         self.family, self.geometry, self.setting = setting.family, geometry, setting
-        self.n_predictors, self.has_intercept = (
-            n_predictors,
-            setting.intercept and self.family.has_intercept,
-        )
+        self.n_predictors = n_predictors
+        self.has_intercept = setting.intercept and self.family.has_intercept
         ranks = np.arange(geometry.n_columns + 1)
         self.residual_df = setting.n - ranks - setting.intercept
         self.k = n_predictors * (ranks + self.has_intercept) + n_nuisance
@@ -184,10 +182,8 @@ class Fitter(ABC):
 
     def _models(self, members: Flags, ranks: Ints, losses: Floats, *columns: np.ndarray) -> Models:
         """`columns` are those of `Models` after the score."""
-        family, score = (
-            np.full(len(ranks), self.setting.position),
-            self.misfit(losses) + self.penalty[ranks],
-        )
+        family = np.full(len(ranks), self.setting.position)
+        score = self.misfit(losses) + self.penalty[ranks]
         return Models(members, family, self.k[ranks], score, *columns)
 
 

@@ -70,10 +70,8 @@ class NormalFitter(Fitter):
     def _with_variance_root(self, roots: Floats, squares: Floats) -> Floats:
         """The variance is independent of the coefficients."""
         whole = np.zeros((len(roots), roots.shape[1] + 1, roots.shape[2] + 1))
-        whole[:, :-1, :-1], whole[:, -1, -1] = (
-            roots,
-            squares * ((2 / self.n) ** 0.5 / self.total_weight),
-        )
+        whole[:, :-1, :-1] = roots
+        whole[:, -1, -1] = squares * ((2 / self.n) ** 0.5 / self.total_weight)
         return whole
 
 
@@ -159,9 +157,8 @@ class LeastSquares(NormalFitter):
         geometry, squares = self.geometry, self._squares(fit.losses)
         coef = coefficients_of(fit, geometry.centre, geometry.scale)
         form = np.concatenate((self.intercept_form, [0.0]))[fit.order]
-        variance = spread((fit.inverse**2).sum(axis=2), fit.order + 1, geometry.n_columns + 2)[
-            :, :-1
-        ]
+        lengths = (fit.inverse**2).sum(axis=2)
+        variance = spread(lengths, fit.order + 1, geometry.n_columns + 2)[:, :-1]
         variance[:, 0] = ((form[:, None, :] @ fit.inverse) ** 2).sum(axis=(1, 2))
         variance[:, 0] += self.setting.intercept / self.total_weight
         variance *= (squares / self.residual_df[ranks])[:, None]

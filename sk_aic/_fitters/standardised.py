@@ -44,11 +44,9 @@ class Standardised:
         self, columns: Floats, geometry: Geometry, total_weight: float, has_intercept: bool
     ) -> None:
         """`columns` has a row of ones, then one for each of the geometry's. It is scaled in place."""
-        self.unit, self.geometry, self.has_intercept = (
-            np.sqrt(total_weight),
-            geometry,
-            has_intercept,
-        )
+        self.unit = np.sqrt(total_weight)
+        self.geometry = geometry
+        self.has_intercept = has_intercept
         columns[1:] -= geometry.centre[:-1, None]
         columns[1:] *= self.unit / geometry.scale[:-1, None]
         self.columns, self.products = columns, Products(columns)

@@ -37,9 +37,9 @@ class Guesser(Stepper):
             minimum = min(minimum, descent.run(largest), key=lambda own: own.score)
         for expansion in range(0 if fitter.is_own_stand_in else _MOST_EXPANSIONS):
             largest = None if expansion else descent.largest()
-            guesses = [minimum.members] + (
-                [] if largest is None else [descent.run(largest).members]
-            )
+            guesses = [minimum.members]
+            if largest is not None:
+                guesses.append(descent.run(largest).members)
             before = self.leading_score
             self.try_out(np.array(guesses))
             if self.leading_score == before:

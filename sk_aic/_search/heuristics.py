@@ -29,11 +29,9 @@ class Descent:
     """Stepwise search with swaps on a stand-in. It stops short when the clock runs out."""
 
     def __init__(self, problem: TableauProblem, rules: Rules, clock: Clock) -> None:
-        self.tableau, self.rules, self.clock = (
-            allocate_tableau(writable(problem)),
-            writable(rules),
-            clock,
-        )
+        self.tableau = allocate_tableau(writable(problem))
+        self.rules = writable(rules)
+        self.clock = clock
         self.moves = max(1, _CELLS_PER_CALL // max(self.tableau.loadings.size, 1))
         with clock.paused():
             make_ready(
@@ -43,10 +41,8 @@ class Descent:
 
     def run(self, start: Flags | None, size: int | None = None) -> Minimum:
         """From `start`, or on from the last minimum, to one of any allowed size or of `size`."""
-        flips, state = (
-            np.empty(len(self.rules.root)),
-            _CARRY_ON if start is None else states_of(start),
-        )
+        flips = np.empty(len(self.rules.root))
+        state = _CARRY_ON if start is None else states_of(start)
         sizes = (self.rules.min_size, self.rules.max_size) if size is None else (size, size)
         moves = min(self.moves, 4 * len(flips))  # rounding could make it cycle
         # Adding comes first, so that the result is at least as good as forward selection's.
@@ -62,10 +58,8 @@ class Descent:
 
     def at(self, members: Flags) -> Minimum:
         """Without moving."""
-        flips, limits = (
-            np.empty(len(members)),
-            Limits(self.rules.min_size, self.rules.max_size, 0, False),
-        )
+        flips = np.empty(len(members))
+        limits = Limits(self.rules.min_size, self.rules.max_size, 0, False)
         return Minimum(
             improve(self.tableau, self.rules, states_of(members), limits, flips)[0], members, flips
         )

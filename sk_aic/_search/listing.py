@@ -17,9 +17,8 @@ def list_all(fitter: Fitter, space: Space, ranking: Ranking, control: Control) -
         for members in space.chunks(fitter.seconds_per_model, control):
             n_done += len(members)
             sizes = members.sum(axis=1).clip(max=len(floors) - 1)
-            members = members[
-                ~(floors[sizes] - SCORE_MARGIN > ranking.cutoffs(members.shape[1]).max())
-            ]
+            is_hopeless = floors[sizes] - SCORE_MARGIN > ranking.cutoffs(members.shape[1]).max()
+            members = members[~is_hopeless]
             pending.append(fitter.fit(members, control))
             n_pending += len(members)
             if ranking.models is None or n_pending >= len(ranking.models.k):

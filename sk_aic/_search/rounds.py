@@ -12,7 +12,7 @@ from sk_aic._linalg.tolerances import TINY
 from sk_aic._search.ending import Ending
 from sk_aic._search.guesses import Guesser
 from sk_aic._search.tree import Goal, Nodes, Tree
-from sk_aic._search.worker import Outcome, Turn, Worker, explore, make_ready
+from sk_aic._search.worker import Outcome, Turn, Worker, make_ready, run_turn
 from sk_aic._subsets.ranking import Models, concatenate
 from sk_aic._subsets.rules import OPEN
 from sk_aic._types import Ints
@@ -78,10 +78,8 @@ class Search:
         prove what can be proved: that no model is below a score, for ever higher scores."""
         step = min(self.gap, 10 * _HOPELESS_GAP) / 8
         while self.gap > self.tol and not self.control.expired:
-            ceiling, left = (
-                min(self.ranking.best - self.gap + step, self.ranking.best),
-                self.control.left,
-            )
+            ceiling = min(self.ranking.best - self.gap + step, self.ranking.best)
+            left = self.control.left
             nodes, self.worker = self.nodes.take(self.nodes.records["bound"] <= ceiling), None
             while len(nodes.states):
                 self.control.check()
@@ -134,7 +132,7 @@ class Search:
         ]
         shared = self.ranking.for_worker(nodes.states.shape[1])
         tasks = [
-            partial(explore, self.goal, nodes.take(rows), shared, ceiling, turn)
+            partial(run_turn, self.goal, nodes.take(rows), shared, ceiling, turn)
             for rows, turn in zip(bundles, turns, strict=True)
         ]
         results = self.run_tasks([roaming, *tasks] if roaming else tasks)

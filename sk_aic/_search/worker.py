@@ -80,7 +80,7 @@ class Worker:
         )
 
 
-def explore(goal: Goal, nodes: Nodes, ranking: Ranking, ceiling: float, turn: Turn) -> Outcome:
+def run_turn(goal: Goal, nodes: Nodes, ranking: Ranking, ceiling: float, turn: Turn) -> Outcome:
     """One task. No argument is changed."""
     seconds, start = min(turn.seconds, turn.until - time.time()), time.monotonic()
     if seconds <= 0:

@@ -51,7 +51,7 @@ def test_sixteen_terms(design):
 @pytest.mark.parametrize(
     ("module", "limit", "value"),
     [
-        (least_squares_tree, "_FRAME_BYTES", 0),
+        (least_squares_tree, "_QUADRATIC_BYTES", 0),
         (least_squares_tree, "WIDEST", 4),
         (tree, "_MOST_FOUND", 1),
     ],

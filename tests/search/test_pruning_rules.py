@@ -11,7 +11,7 @@ import pytest
 
 from sk_aic._compiled.memory import TILE
 from sk_aic._search.bounds import verdict
-from sk_aic._search.bounds.frame import DIAGONAL
+from sk_aic._search.bounds.quadratic import DIAGONAL
 from sk_aic._search.glm import certificate, node_fit
 from sk_aic._search.glm import kernel as glm
 from sk_aic._search.glm import tree as glm_tree
@@ -69,8 +69,8 @@ def interpreted(monkeypatch):
         monkeypatch.setattr(tree, "make_ready", lambda *_: None)
 
 
-def higher_costs(rule, frame, costs):
-    offset = rule(frame, costs)
+def higher_costs(rule, quad, costs):
+    offset = rule(quad, costs)
     costs *= MORE
     return offset
 
@@ -79,9 +79,9 @@ def lower_result(rule, *arguments):
     return LESS * rule(*arguments)
 
 
-def lower_diagonal(rule, frame, *arguments):
-    rule(frame, *arguments)
-    frame.vectors[DIAGONAL] *= LESS
+def lower_diagonal(rule, quad, *arguments):
+    rule(quad, *arguments)
+    quad.vectors[DIAGONAL] *= LESS
 
 
 def less_room(rule, ledger, *arguments):
@@ -90,8 +90,8 @@ def less_room(rule, ledger, *arguments):
     return is_alive
 
 
-def higher_node_bound(rule, ledger, frame, walk, level, loss):
-    rule(ledger, frame, walk, level, 1.01 * loss)
+def higher_node_bound(rule, ledger, quad, walk, level, loss):
+    rule(ledger, quad, walk, level, 1.01 * loss)
 
 
 def one_more_to_drop(rule, *arguments):
@@ -99,19 +99,19 @@ def one_more_to_drop(rule, *arguments):
     return low + (low > 0), high
 
 
-def one_fewer_to_drop(rule, frame, *arguments):
-    low, high = rule(frame, *arguments)
-    return low, high - (high < frame.info[0]["priced"])
+def one_fewer_to_drop(rule, quad, *arguments):
+    low, high = rule(quad, *arguments)
+    return low, high - (high < quad.info[0]["priced"])
 
 
 def eager(decision):
     """Take the decisions of one kind that the additive bound would make with less room."""
 
-    def decide(rule, ledger, frame, state):
+    def decide(rule, ledger, quad, state):
         room = np.maximum(LESS * ledger.room, np.minimum(ledger.least, ledger.room))
         hasty = state.copy()
-        rule(ledger._replace(room=room, single=0 * ledger.single), frame, hasty)
-        decided = rule(ledger, frame, state)
+        rule(ledger._replace(room=room, single=0 * ledger.single), quad, hasty)
+        decided = rule(ledger, quad, state)
         extra = (hasty == decision) & (state != decision)
         state[extra] = decision
         return decided or extra.any()
@@ -127,13 +127,13 @@ def negative_margin(rule, tableau):
     return -1e-4
 
 
-def sharers_fit_less(rule, frame, *arguments):
-    rule(frame, *arguments)
-    frame.info[0]["loss"] *= 1.01 if frame.info[0]["sharer"] >= 0 else 1.0
+def sharers_fit_less(rule, quad, *arguments):
+    rule(quad, *arguments)
+    quad.info[0]["loss"] *= 1.01 if quad.info[0]["sharer"] >= 0 else 1.0
 
 
-def higher_certified_costs(rule, proof, anchors, frame, count, costs, *arguments):
-    bound = rule(proof, anchors, frame, count, costs, *arguments)
+def higher_certified_costs(rule, proof, anchors, quad, count, costs, *arguments):
+    bound = rule(proof, anchors, quad, count, costs, *arguments)
     costs *= MORE
     return bound
 
@@ -168,7 +168,7 @@ MUTANTS = {
     "min_features": (verdict, "count_range", one_fewer_to_drop, "plain", ONE),
     "keep a term": (least_squares, "decide_terms", eager(KEPT), "plain", FEW),
     "drop a term": (least_squares, "decide_terms", eager(DROPPED), "plain", FEW),
-    "shared directions": (least_squares, "build_frame", sharers_fit_less, "duplicates", ONE),
+    "shared directions": (least_squares, "build_quadratic", sharers_fit_less, "duplicates", ONE),
     "pair screen": (scan, "screen_pairs", stricter_pair_screen, "wide", ONE | {"max_features": 2}),
     "scan margin": (scan, "gram_error", negative_margin, "wide", ONE | {"max_features": 1}),
     "certified costs": (glm, "certify", higher_certified_costs, "plain", LOGISTIC),
@@ -176,7 +176,7 @@ MUTANTS = {
     "certified, rare levels": (glm, "certify", higher_certified_costs, "rare_levels", LOGISTIC),
     "divergence": (certificate, "sum_lines", lower_result, "plain", LOGISTIC),
     "values of θ": (glm_tree.CellTree, "__init__", no_slack_between_views, "plain", COUNTS),
-    "floor of a fit": (node_fit, "descend", higher_floor, "plain", LOGISTIC),
+    "floor of a fit": (node_fit, "take_steps", higher_floor, "plain", LOGISTIC),
 }
 for family in ("poisson", "gamma", "multinomial"):
     MUTANTS[family] = (*MUTANTS["certified costs"][:-1], LOGISTIC | {"family": family})

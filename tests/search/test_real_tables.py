@@ -1,9 +1,9 @@
 """Tables with rare levels, shared levels, dummy traps and separation."""
 
 import pytest
-from benchmarks.real_tables import TABLES, load_table
 from support import ticking_clock
 
+from benchmarks.real_tables import TABLES, load_table
 from sk_aic import AICSubsetSelector
 
 pytestmark = [

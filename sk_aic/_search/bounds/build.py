@@ -1,4 +1,4 @@
-"""Builds a frame from the triangular factor R of a node's open columns.
+"""Builds a quadratic from the triangular factor R of a node's open columns.
 
 Row j of R⁻¹ is orthogonal to every column but j, so dropping j may move the residual along it.
 Where columns are dependent, or nearly so, some of those rows are huge. The combinations of a
@@ -16,14 +16,12 @@ from sk_aic._compiled.machine import add_scaled, dot, set_scaled
 from sk_aic._compiled.matrices import clear
 from sk_aic._compiled.memory import padded_zeros
 from sk_aic._linalg.tolerances import EPSILON, WELL_CONDITIONED
-from sk_aic._search.bounds.frame import BETA, DIRECTION, DUAL, PLACE, THETA, Frame
+from sk_aic._search.bounds.quadratic import BETA, DIRECTION, DUAL, PLACE, THETA, Quadratic
 from sk_aic._subsets.rules import DROPPED, OPEN
 from sk_aic._types import Flags, Floats, Ints, Records, States, variable
 
-WIDEST = 1000  # columns; building a wider frame would keep Ctrl-C waiting
-MAX_INFLATION = (
-    WELL_CONDITIONED  # of a variance within a frame, which then keeps half of its digits
-)
+WIDEST = 1000  # columns; building a wider quadratic would keep Ctrl-C waiting
+MAX_INFLATION = WELL_CONDITIONED  # of a variance, which then keeps half of its digits
 PARALLEL = 0.99  # the squared cosine above which two huge rows are tried as a pair
 
 # Rows of `Source.vectors`, with an entry per open column.
@@ -35,13 +33,13 @@ SOURCE = np.dtype(
         ("width", "i8"),
         ("loss", "f8"),
         ("error", "f8"),  # about what rounding does to a residual norm, relative to the response's
-        ("stamp", "i8"),  # which frames know it by
+        ("stamp", "i8"),  # which quadratics know it by
     ]
 )
 
 
 class Source(NamedTuple):
-    """One factorisation, from which the frame of any node below its own can come."""
+    """One factorisation, from which the quadratic of any node below its own can come."""
 
     duals: Floats  # the rows of R⁻¹
     vectors: Floats
@@ -105,9 +103,11 @@ def fill_source(source: Source, builder: Builder, state: States, width: int) -> 
 
 
 @kernel
-def build_frame(frame: Frame, builder: Builder, source: Source, state: States, own: Floats) -> None:
+def build_quadratic(
+    quad: Quadratic, builder: Builder, source: Source, state: States, own: Floats
+) -> None:
     """`own` receives the directions, and as its last row the move that the drops make."""
-    info, width = frame.info[0], source.facts[0]["width"]
+    info, width = quad.info[0], source.facts[0]["width"]
     info["width"] = info["n_units"] = info["n_loose"] = info["priced"] = 0
     info["min_rank"], info["max_rank"] = 0, builder.starts[len(state)]
     info["diagonal_width"], info["price"], info["sharer"] = 0, 0.0, -1
@@ -124,9 +124,9 @@ def build_frame(frame: Frame, builder: Builder, source: Source, state: States, o
     info["loss"] = source.facts[0]["loss"] + dot(drops, drops, width)
     for term in range(len(state)):
         if state[term] == OPEN:
-            first = add_term(frame, builder, source, own, term, first)
-    pair_loose_terms(frame, builder, source, own)
-    inflation = fill_matrices(frame, own, source.vectors[RESPONSE], width)
+            first = add_open_term(quad, builder, source, own, term, first)
+    pair_loose_terms(quad, builder, source, own)
+    inflation = fill_matrices(quad, own, source.vectors[RESPONSE], width)
     info["error"] = 32 * (EPSILON * inflation + source.facts[0]["error"])
 
 
@@ -135,9 +135,8 @@ def gather_rows(builder: Builder, source: Source, state: States, wanted: int, co
     """Append to `rows` those of the terms that were open, and are now in one state."""
     place = 0
     for term in range(len(state)):
-        for _ in range(
-            (builder.starts[term + 1] - builder.starts[term]) * (source.state[term] == OPEN)
-        ):
+        n_columns = builder.starts[term + 1] - builder.starts[term]
+        for _ in range(n_columns if source.state[term] == OPEN else 0):
             if state[term] == wanted:
                 set_scaled(builder.rows[count], 1.0, source.duals[place], source.facts[0]["width"])
                 count += 1
@@ -146,19 +145,19 @@ def gather_rows(builder: Builder, source: Source, state: States, wanted: int, co
 
 
 @kernel
-def add_term(
-    frame: Frame, builder: Builder, source: Source, own: Floats, term: int, first: int
+def add_open_term(
+    quad: Quadratic, builder: Builder, source: Source, own: Floats, term: int, first: int
 ) -> int:
     """As a unit, or as a loose term. Returns where its rows end."""
-    info, count = frame.info[0], builder.starts[term + 1] - builder.starts[term]
+    info, count = quad.info[0], builder.starts[term + 1] - builder.starts[term]
     n_own = split_rows(builder.rows[first:], source, count, count)
     priced = n_own if builder.entangled[term] else count
     if priced > 0:
         add_unit(
-            frame, own, builder.rows[first + count - n_own :], n_own, source.facts[0]["width"], term
+            quad, own, builder.rows[first + count - n_own :], n_own, source.facts[0]["width"], term
         )
-        frame.units[info["n_units"] - 1]["priced"] = priced
-        frame.units[info["n_units"] - 1]["shares"] = n_own < count
+        quad.units[info["n_units"] - 1]["priced"] = priced
+        quad.units[info["n_units"] - 1]["shares"] = n_own < count
     else:
         builder.loose[info["n_loose"], 0], builder.loose[info["n_loose"], 1] = term, first
         info["n_loose"] += 1
@@ -195,10 +194,10 @@ def split_rows(rows: Floats, source: Source, count: int, n_affected: int) -> int
 
 
 @kernel
-def add_unit(frame: Frame, own: Floats, rows: Floats, count: int, width: int, term: int) -> None:
+def add_unit(quad: Quadratic, own: Floats, rows: Floats, count: int, width: int, term: int) -> None:
     """As for a pair, which shares, and is priced for its own directions alone."""
-    info = frame.info[0]
-    unit = frame.units[info["n_units"]]
+    info = quad.info[0]
+    unit = quad.units[info["n_units"]]
     unit["term"], unit["partner"], unit["priced"], unit["shares"] = term, -1, count, True
     unit["first"], unit["stop"] = info["width"], info["width"] + count
     for i in range(count):
@@ -208,9 +207,9 @@ def add_unit(frame: Frame, own: Floats, rows: Floats, count: int, width: int, te
 
 
 @kernel
-def pair_loose_terms(frame: Frame, builder: Builder, source: Source, own: Floats) -> None:
+def pair_loose_terms(quad: Quadratic, builder: Builder, source: Source, own: Floats) -> None:
     """Give each loose term the partner that would cost most to drop along with it."""
-    info, loose, width = frame.info[0], builder.loose, source.facts[0]["width"]
+    info, loose, width = quad.info[0], builder.loose, source.facts[0]["width"]
     n_terms = info["n_loose"]
     for a in range(n_terms):
         best, highest = -1, 0.0
@@ -223,8 +222,8 @@ def pair_loose_terms(frame: Frame, builder: Builder, source: Source, own: Floats
                 best, highest = b, cost
         if best >= 0:
             n_own, end = split_pair(builder, source, a, best)
-            add_unit(frame, own, builder.rows[end - n_own :], n_own, width, loose[a, 0])
-            frame.units[info["n_units"] - 1]["partner"], loose[best, 0] = loose[best, 0], -1
+            add_unit(quad, own, builder.rows[end - n_own :], n_own, width, loose[a, 0])
+            quad.units[info["n_units"] - 1]["partner"], loose[best, 0] = loose[best, 0], -1
             info["n_loose"] -= 1
 
 
@@ -246,19 +245,19 @@ def split_pair(builder: Builder, source: Source, a: int, b: int) -> tuple[int, i
 
 
 @kernel
-def fill_matrices(frame: Frame, own: Floats, response: Floats, length: int) -> float:
-    info, gram, vectors = frame.info[0], frame.gram, frame.vectors
+def fill_matrices(quad: Quadratic, own: Floats, response: Floats, length: int) -> float:
+    info, gram, vectors = quad.info[0], quad.gram, quad.vectors
     width, inflation = info["width"], 0.0
     for i in range(info["n_units"]):
-        info["priced"] += frame.units[i]["priced"]
+        info["priced"] += quad.units[i]["priced"]
     for i in range(width):
         clear(gram[i])
-        clear(frame.inverse[i])
+        clear(quad.inverse[i])
         for j in range(i + 1):
             product = dot(own[i], own[j], length)
-            frame.inverse[i, j] = frame.inverse[j, i] = gram[i, j] = gram[j, i] = product
+            quad.inverse[i, j] = quad.inverse[j, i] = gram[i, j] = gram[j, i] = product
         vectors[BETA, i], vectors[THETA, i] = dot(own[i], response, length), 0.0
-        frame.indices[DIRECTION, i] = frame.indices[PLACE, i] = i
+        quad.indices[DIRECTION, i] = quad.indices[PLACE, i] = i
     for j in range(width):  # Gauss-Jordan
         row, pivot = gram[j], gram[j, j]
         row[j] = 1.0

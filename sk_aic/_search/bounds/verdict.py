@@ -14,7 +14,7 @@ from sk_aic._compiled.jit import kernel
 from sk_aic._compiled.machine import count_above
 from sk_aic._compiled.memory import padded_zeros
 from sk_aic._linalg.tolerances import TINY
-from sk_aic._search.bounds.frame import Frame
+from sk_aic._search.bounds.quadratic import Quadratic
 from sk_aic._search.walk import AT_RANK, FROM_RANK, Walk, scaled_loss
 from sk_aic._subsets.rules import DROPPED, KEPT
 from sk_aic._types import Floats, Ints, States
@@ -42,58 +42,56 @@ def allocate_ledger(size: int) -> Ledger:
 
 @kernel
 def open_ledger(
-    ledger: Ledger, frame: Frame, walk: Walk, level: int, n_kept: int, loss: float
+    ledger: Ledger, quad: Quadratic, walk: Walk, level: int, n_kept: int, loss: float
 ) -> bool:
     """The room above `loss` for each count that is still possible. False if none has any."""
-    info, node = frame.info[0], walk.nodes[level]
-    fewest_kept, full_rank = (
-        node["min_size"] - n_kept - info["n_loose"],
-        info["rank"] + info["priced"],
-    )
-    low, high = count_range(frame, fewest_kept, node["max_size"] - n_kept)
+    info, node = quad.info[0], walk.nodes[level]
+    fewest_kept = node["min_size"] - n_kept - info["n_loose"]
+    full_rank = info["rank"] + info["priced"]
+    low, high = count_range(quad, fewest_kept, node["max_size"] - n_kept)
     low, high = max(low, full_rank - info["max_rank"]), min(high, full_rank - info["min_rank"])
     limits = walk.wanted.limits[node["bucket"]]
     highest = max(limits[FROM_RANK, info["rank"]], 0.0)
     margin = info["error"] * (2.0 * sqrt(highest) + info["error"])
     ledger.live[LOW], ledger.live[HIGH] = high + 1, high
     for count in range(low, high + 1):
-        ledger.room[count] = limits[rank_row(frame), full_rank - count] + margin - loss
+        ledger.room[count] = limits[rank_row(quad), full_rank - count] + margin - loss
         if ledger.room[count] >= 0.0:
             ledger.live[LOW], ledger.live[HIGH] = min(ledger.live[LOW], count), count
     return ledger.live[LOW] <= ledger.live[HIGH]
 
 
 @kernel
-def rank_row(frame: Frame) -> int:
+def rank_row(quad: Quadratic) -> int:
     """Shared directions may add to the rank that the units account for."""
-    return FROM_RANK if frame.info[0]["sharer"] >= 0 else AT_RANK
+    return FROM_RANK if quad.info[0]["sharer"] >= 0 else AT_RANK
 
 
 @kernel
-def count_range(frame: Frame, fewest_kept: int, most_kept: int) -> tuple[int, int]:
+def count_range(quad: Quadratic, fewest_kept: int, most_kept: int) -> tuple[int, int]:
     """The counts that limits on the number of units to keep leave possible."""
-    n_units, width, widest = frame.info[0]["n_units"], frame.info[0]["priced"], 1
+    n_units, width, widest = quad.info[0]["n_units"], quad.info[0]["priced"], 1
     for i in range(n_units if width > n_units else 0):
-        widest = max(widest, int(frame.units[i]["priced"]))
+        widest = max(widest, int(quad.units[i]["priced"]))
     fewest, most = max(n_units - most_kept, 0), n_units - max(fewest_kept, 0)
     return max(fewest, width - most_kept * widest), min(most + width - n_units, most * widest)
 
 
 @kernel
-def fair_price(ledger: Ledger, frame: Frame) -> float:
+def fair_price(ledger: Ledger, quad: Quadratic) -> float:
     """The room that one more dropped column brings, across the live counts."""
     room, low, high = ledger.room, ledger.live[LOW], ledger.live[HIGH]
-    slope = (room[high] - room[low]) / (high - low) if high > low else frame.info[0]["price"]
+    slope = (room[high] - room[low]) / (high - low) if high > low else quad.info[0]["price"]
     return max(max(slope, LEAST_PRICE * room[high]), TINY)
 
 
 @kernel
-def bound_counts(ledger: Ledger, frame: Frame, offset: float) -> bool:
+def bound_counts(ledger: Ledger, quad: Quadratic, offset: float) -> bool:
     """Fill in `rates` and `least`, and narrow the live counts. False if none is left."""
-    info, rates, least, width = frame.info[0], ledger.rates, ledger.least, 0
+    info, rates, least, width = quad.info[0], ledger.rates, ledger.least, 0
     for i in range(info["n_units"]):
-        for _ in range(frame.units[i]["priced"]):
-            ledger.spread[width] = ledger.additive[i] / frame.units[i]["priced"]
+        for _ in range(quad.units[i]["priced"]):
+            ledger.spread[width] = ledger.additive[i] / quad.units[i]["priced"]
             width += 1
             rates[width] = inf
     # Sort by counting, which has no branch to mispredict. Equal costs leave gaps to fill.
@@ -115,9 +113,9 @@ def bound_counts(ledger: Ledger, frame: Frame, offset: float) -> bool:
 
 
 @kernel
-def decide_terms(ledger: Ledger, frame: Frame, state: States) -> bool:
+def decide_terms(ledger: Ledger, quad: Quadratic, state: States) -> bool:
     """Keep or drop the terms that all live counts agree on. Returns whether there were any."""
-    info, low, high = frame.info[0], ledger.live[LOW], ledger.live[HIGH]
+    info, low, high = quad.info[0], ledger.live[LOW], ledger.live[HIGH]
     full_rank = info["rank"] + info["priced"]
     info["min_rank"], info["max_rank"] = full_rank - high, full_rank - low
     most_room, dearest, keep_above, drop_below = -inf, 0.0, -inf, inf
@@ -130,7 +128,7 @@ def decide_terms(ledger: Ledger, frame: Frame, state: States) -> bool:
             drop_below = min(drop_below, ledger.rates[count + 1] - slack)
     decided = False
     for i in range(info["n_units"] if most_room > -inf else 0):  # a NaN must decide nothing
-        unit, cost = frame.units[i], ledger.additive[i]
+        unit, cost = quad.units[i], ledger.additive[i]
         further = unit["priced"] - 1
         if ledger.single[i] > most_room or cost - further * dearest > keep_above:
             if unit["partner"] < 0:  # of a pair, either one would do
@@ -142,10 +140,10 @@ def decide_terms(ledger: Ledger, frame: Frame, state: States) -> bool:
 
 
 @kernel
-def raise_bound(ledger: Ledger, frame: Frame, walk: Walk, level: int, loss: float) -> None:
+def raise_bound(ledger: Ledger, quad: Quadratic, walk: Walk, level: int, loss: float) -> None:
     """Note on the node the lowest score that its live counts allow."""
-    info, node, lowest = frame.info[0], walk.nodes[level], inf
-    offsets = walk.wanted.offsets[node["bucket"], rank_row(frame)]
+    info, node, lowest = quad.info[0], walk.nodes[level], inf
+    offsets = walk.wanted.offsets[node["bucket"], rank_row(quad)]
     for count in range(ledger.live[LOW], ledger.live[HIGH] + 1):
         least = max(loss + max(ledger.least[count], 0.0), 0.0)
         least -= 2.0 * info["error"] * sqrt(least)

@@ -14,7 +14,7 @@ from sk_aic._compiled.matrices import clear
 from sk_aic._compiled.memory import TILE, padded_zeros
 from sk_aic._linalg.tolerances import TINY
 from sk_aic._search.glm.newton import COEF, STEP, TRIAL, Fit, solve
-from sk_aic._search.glm.rows import Rows
+from sk_aic._search.glm.rows import CellRows
 from sk_aic._types import Floats, Records, Singles
 
 # Rows of `Anchors.lines`.
@@ -36,7 +36,7 @@ class Anchors(NamedTuple):
     products: Floats
 
 
-def allocate_anchors(count: int, rows: Rows, width: int) -> Anchors:
+def allocate_anchors(count: int, rows: CellRows, width: int) -> Anchors:
     n_chunks, n_cells, length = rows.masses.shape
     n_chunks *= n_cells if n_cells > 2 else 1
     return Anchors(
@@ -51,7 +51,7 @@ def allocate_anchors(count: int, rows: Rows, width: int) -> Anchors:
 
 @kernel
 def drop_anchor(
-    anchors: Anchors, slot: int, rows: Rows, fit: Fit, first: int, n_columns: int
+    anchors: Anchors, slot: int, rows: CellRows, fit: Fit, first: int, n_columns: int
 ) -> None:
     """The coefficients from `first` on are open. Their directions are the columns of −R⁻¹."""
     q, trial = len(rows.cells) - 1, fit.vectors[TRIAL]
@@ -88,7 +88,7 @@ def drop_anchor(
 
 
 @kernel
-def describe_lines(rows: Rows, chunk: int, line: int, lines: Floats) -> None:
+def describe_lines(rows: CellRows, chunk: int, line: int, lines: Floats) -> None:
     """Also puts in `cells` how each linear predictor moves the line."""
     masses, shares, q = rows.masses[chunk], rows.shares[chunk], len(rows.cells) - 1
     for i in range(lines.shape[1]):

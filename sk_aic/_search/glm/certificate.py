@@ -1,4 +1,4 @@
-"""Turns a frame's relaxation into a proved additive bound on the loss.
+"""Turns a quadratic's relaxation into a proved additive bound on the loss.
 
 Let the anchor have the coefficients β₀, the loss f₀ and the masses m. Masses m (1 + t) ≥ 0 whose
 residuals have the products u with the columns give, by convexity, for any β
@@ -34,16 +34,16 @@ from sk_aic._compiled.matrices import add_cross, clear
 from sk_aic._compiled.memory import TILE, padded_zeros
 from sk_aic._linalg.tolerances import TINY
 from sk_aic._search.bounds.diagonal import tighten_diagonal
-from sk_aic._search.bounds.frame import (
+from sk_aic._search.bounds.quadratic import (
     DIAGONAL,
     DUAL,
     MIXING,
     N_VECTORS,
     PLACE,
     THETA,
-    Frame,
-    allocate_frames,
-    frame_at,
+    Quadratic,
+    allocate_quadratics,
+    quadratic_at,
 )
 from sk_aic._search.bounds.relaxation import target_of
 from sk_aic._search.glm.anchor import EMPHASIS, MASS, RATIO, Anchors, Singles
@@ -81,7 +81,7 @@ class Certificate(NamedTuple):
     reach: (
         Floats  # per chunk of lines, the most that the units could shrink a mass at full emphasis
     )
-    corners: Frame  # one frame, whose `inverse` is M
+    corners: Quadratic  # one quadratic, whose `inverse` is M
     vectors: Floats
     spare: Floats
     weights: Singles
@@ -89,7 +89,7 @@ class Certificate(NamedTuple):
 
 def allocate_certificate(anchors: Anchors, n_terms: int) -> Certificate:
     _, n_chunks, width, length = anchors.basis.shape
-    corners = allocate_frames(1, n_terms + TILE + 1)
+    corners = allocate_quadratics(1, n_terms + TILE + 1)
     corners.inverse[:] = 0.0
     return Certificate(
         np.zeros((n_terms + TILE + 1, width), dtype=np.float32),
@@ -107,7 +107,7 @@ def allocate_certificate(anchors: Anchors, n_terms: int) -> Certificate:
 def certify(
     proof: Certificate,
     anchors: Anchors,
-    frame: Frame,
+    quad: Quadratic,
     count: int,
     costs: Floats,
     scratch: Floats,
@@ -117,12 +117,12 @@ def certify(
 
     Returns the loss that they add to, and about what shortening the moves has cost.
     """
-    info, corners = frame.info[0], frame_at(proof.corners, variable(0))
+    info, corners = quad.info[0], quadratic_at(proof.corners, variable(0))
     slot, point, slope = info["slot"], proof.vectors[POINT], proof.vectors[SLOPE]
     corners.info[0]["width"] = corners.info[0]["diagonal_width"] = count
     choose_moves(
         proof,
-        frame,
+        quad,
         corners,
         anchors.positions[slot],
         slack,
@@ -148,26 +148,24 @@ def certify(
     if value > info["floor"]:
         info["floor"] = value
     clear(costs)
-    return value - take_tangent(proof, frame, corners, costs, scratch), lost
+    return value - take_tangent(proof, quad, corners, costs, scratch), lost
 
 
 @kernel
 def choose_moves(
     proof: Certificate,
-    frame: Frame,
-    corners: Frame,
+    quad: Quadratic,
+    corners: Quadratic,
     positions: Floats,
     slack: float,
     longest: float,
 ) -> None:
     """Fill in `coordinates`, z₀, and as SLOPE what each move gains through `2 uᵀβ₀`."""
-    info, move, count = frame.info[0], proof.vectors[MOVE], corners.info[0]["width"]
+    info, move, count = quad.info[0], proof.vectors[MOVE], corners.info[0]["width"]
     for i in range(count + 1):
-        set_scaled(
-            move, 1.0 * (i == count), frame.moves[len(frame.moves) - 1], info["anchor_width"]
-        )
+        set_scaled(move, 1.0 * (i == count), quad.moves[len(quad.moves) - 1], info["anchor_width"])
         if i < count:
-            add_unit_move(proof, frame, corners, i, slack, longest)
+            add_unit_move(proof, quad, corners, i, slack, longest)
         proof.vectors[LENGTH, i] = proof.vectors[WHOLE, i] = 1.0
         proof.vectors[SLOPE, i] = 2.0 * dot(move, positions, info["anchor_width"])
         for j in range(info["anchor_width"]):
@@ -176,15 +174,15 @@ def choose_moves(
 
 @kernel
 def add_unit_move(
-    proof: Certificate, frame: Frame, corners: Frame, i: int, slack: float, longest: float
+    proof: Certificate, quad: Quadratic, corners: Quadratic, i: int, slack: float, longest: float
 ) -> None:
     """A strong unit's move is cut to what pays a little over its price: a long one would widen
     every line's interval, for a cost that the bound cannot use."""
-    unit, info, cost, used = frame.units[i], frame.info[0], TINY, 0.0
+    unit, info, cost, used = quad.units[i], quad.info[0], TINY, 0.0
     for direction in range(unit["first"], unit["stop"]):
-        j = frame.indices[PLACE, direction]
-        cost += target_of(frame, j) * target_of(frame, j) / frame.vectors[DIAGONAL, j]
-        used += target_of(frame, j) * frame.vectors[DUAL, j]
+        j = quad.indices[PLACE, direction]
+        cost += target_of(quad, j) * target_of(quad, j) / quad.vectors[DIAGONAL, j]
+        used += target_of(quad, j) * quad.vectors[DUAL, j]
     strength = cost / (info["price"] * unit["priced"])
     length = 1.0 - sqrt(max(1.0 - PAY / strength, 0.0))
     decisive = 1.0 / strength + max(slack, 0.0) / cost
@@ -196,11 +194,11 @@ def add_unit_move(
     for row in range(MIXING, N_VECTORS):
         corners.vectors[row, i] = 0.0
     for direction in range(unit["first"], unit["stop"]):
-        j = frame.indices[PLACE, direction]
-        u = target_of(frame, j) / frame.vectors[DIAGONAL, j]
-        add_scaled(proof.vectors[MOVE], length * u, frame.moves[j], 0, info["anchor_width"])
+        j = quad.indices[PLACE, direction]
+        u = target_of(quad, j) / quad.vectors[DIAGONAL, j]
+        add_scaled(proof.vectors[MOVE], length * u, quad.moves[j], 0, info["anchor_width"])
         for row in range(MIXING, N_VECTORS):
-            corners.vectors[row, i] += frame.vectors[row, j] * target_of(frame, j) / (cost * length)
+            corners.vectors[row, i] += quad.vectors[row, j] * target_of(quad, j) / (cost * length)
 
 
 @kernel
@@ -211,19 +209,15 @@ def make_moves(proof: Certificate, anchors: Anchors, slot: int, count: int, widt
     """
     is_cut, excess = False, proof.spare[0]
     for chunk in range(len(proof.moves)):
-        moves, basis, lines = (
-            proof.moves[chunk],
-            anchors.basis[slot, chunk],
-            anchors.lines[slot, chunk],
-        )
+        moves = proof.moves[chunk]
+        basis = anchors.basis[slot, chunk]
+        lines = anchors.lines[slot, chunk]
         for row in range(0, count + 1, TILE):
             multiply_tile(moves, proof.coordinates, basis, row, width)
         sum_moves(proof, chunk, count, proof.vectors[WHOLE])
-        low, high, reach = (
-            proof.spans[chunk, LOWEST],
-            proof.spans[chunk, HIGHEST],
-            proof.reach[chunk],
-        )
+        low = proof.spans[chunk, LOWEST]
+        high = proof.spans[chunk, HIGHEST]
+        reach = proof.reach[chunk]
         drops, step, ratio, emphasis = moves[count], basis[width], lines[RATIO], lines[EMPHASIS]
         for i in range(len(excess) if count else 0):
             own, other = -1.0 * low[i], ratio[i] * high[i]
@@ -277,7 +271,7 @@ def shorten(
 
 @kernel
 def sum_lines(
-    proof: Certificate, anchors: Anchors, corners: Frame, slot: int, width: int, is_cut: bool
+    proof: Certificate, anchors: Anchors, corners: Quadratic, slot: int, width: int, is_cut: bool
 ) -> float:
     """Returns `2 Σ m K` at z₀. Fills in M, with half of that sum's gradient as one more row."""
     count, divergence, weights = corners.info[0]["width"], 0.0, proof.weights
@@ -286,19 +280,15 @@ def sum_lines(
         clear(corners.inverse[i])
         corners.inverse[i, i] = TINY
     for chunk in range(len(proof.moves)):
-        moves, lines, step = (
-            proof.moves[chunk],
-            anchors.lines[slot, chunk],
-            anchors.basis[slot, chunk, width],
-        )
+        moves = proof.moves[chunk]
+        lines = anchors.lines[slot, chunk]
+        step = anchors.basis[slot, chunk, width]
         if is_cut:
             sum_moves(proof, chunk, count, lengths)
-        own, centre, last, drops = (
-            proof.spare[0],
-            proof.spans[chunk, CENTRE],
-            moves[count],
-            lengths[count],
-        )
+        own = proof.spare[0]
+        centre = proof.spans[chunk, CENTRE]
+        last = moves[count]
+        drops = lengths[count]
         for i in range(len(own)):
             own[i] = 1.0 + step[i] + centre[i] + drops * last[i]
         divergence += fit_parabolas(proof, chunk, lines)
@@ -358,9 +348,9 @@ def growing(x: float) -> float:
 
 @kernel
 def take_tangent(
-    proof: Certificate, frame: Frame, corners: Frame, costs: Floats, scratch: Floats
+    proof: Certificate, quad: Quadratic, corners: Quadratic, costs: Floats, scratch: Floats
 ) -> float:
-    """At the point of the box that is best at the frame's price. Returns `zᵀ(diag(h) − M) z`."""
+    """At the point of the box that is best at the price. Returns `zᵀ(diag(h) − M) z`."""
     count, point, slope = corners.info[0]["width"], proof.vectors[POINT], proof.vectors[SLOPE]
     tighten_diagonal(corners, scratch)
     diagonal, offset = corners.vectors[DIAGONAL], 0.0
@@ -372,6 +362,6 @@ def take_tangent(
             if sweep == BOX_SWEEPS:
                 offset += point[i] * bend
             else:
-                excess = costs[i] - frame.info[0]["price"] * frame.units[i]["priced"]
+                excess = costs[i] - quad.info[0]["price"] * quad.units[i]["priced"]
                 point[i] = min(max(point[i] - excess / (2.0 * (diagonal[i] - row[i])), 0.0), 1.0)
     return offset

@@ -12,7 +12,7 @@ from sk_aic._compiled.machine import add_scaled, count_above, dot, set_scaled
 from sk_aic._compiled.matrices import clear
 from sk_aic._compiled.memory import padded_zeros
 from sk_aic._linalg.tolerances import EPSILON, TINY
-from sk_aic._search.glm.rows import Rows, curve, evaluate, fill_hessian, relative_moves, times
+from sk_aic._search.glm.rows import CellRows, curve, evaluate, fill_hessian, relative_moves, times
 from sk_aic._types import Floats, variable
 
 MOST_GROWTH = 2e3  # of an entry of R⁻¹; past it, a row of R is computed from the data again
@@ -42,7 +42,7 @@ def allocate_fit(size: int, n_coefficients: int) -> Fit:
 
 
 @kernel
-def factorise(rows: Rows, fit: Fit, n_columns: int) -> float:
+def factorise(rows: CellRows, fit: Fit, n_columns: int) -> float:
     """Factorise the Hessian, and find the STEP for GRADIENT. Returns a typical column's norm."""
     factor, size = fit.factor, n_columns * (len(rows.cells) - 1)
     growth, norm = fit.vectors[GROWTH], TINY
@@ -72,7 +72,7 @@ def factorise(rows: Rows, fit: Fit, n_columns: int) -> float:
 
 
 @kernel
-def recompute_row(rows: Rows, fit: Fit, j: int, n_columns: int, norm: float) -> float:
+def recompute_row(rows: CellRows, fit: Fit, j: int, n_columns: int, norm: float) -> float:
     """The Gram matrix cannot tell a dependent column from a near copy, but its residual can.
 
     Leaves the row undivided, and returns its pivot.
@@ -118,7 +118,7 @@ def solve_transposed(factor: Floats, vector: Floats, n_solved: int, size: int) -
 
 
 @kernel
-def step_extremes(rows: Rows, fit: Fit, n_columns: int, least: float) -> tuple[float, float]:
+def step_extremes(rows: CellRows, fit: Fit, n_columns: int, least: float) -> tuple[float, float]:
     """The largest share of its mass that STEP takes from a live cell, and that it adds to one."""
     fall = rise = 0.0
     for chunk in range(len(rows.masses)):
@@ -142,7 +142,7 @@ def highest(values: Floats, so_far: float) -> float:
 
 @kernel
 def search_line(
-    rows: Rows, fit: Fit, view: int, n_columns: int, loss: float, gain: float, rise: float
+    rows: CellRows, fit: Fit, view: int, n_columns: int, loss: float, gain: float, rise: float
 ) -> float:
     """Move COEF along STEP, which promises `gain`. Returns the loss, and evaluates `rows`."""
     coef, trial = fit.vectors[COEF], fit.vectors[TRIAL]

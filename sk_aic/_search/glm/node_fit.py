@@ -13,7 +13,7 @@ from sk_aic._compiled.matrices import clear
 from sk_aic._linalg.tolerances import EPSILON, TINY
 from sk_aic._search.bounds.build import RESPONSE, TOLERANCE, Source, fill_source, source_at
 from sk_aic._search.bounds.factor import list_columns
-from sk_aic._search.bounds.frame import Frame, frame_at
+from sk_aic._search.bounds.quadratic import Quadratic, quadratic_at
 from sk_aic._search.glm.anchor import drop_anchor
 from sk_aic._search.glm.lessons import learn
 from sk_aic._search.glm.newton import (
@@ -26,12 +26,12 @@ from sk_aic._search.glm.newton import (
     step_extremes,
 )
 from sk_aic._search.glm.rows import add_gradient, curve, evaluate, set_aside
-from sk_aic._search.glm.workspace import Workspace
+from sk_aic._search.glm.workspace import CellWorkspace
 from sk_aic._search.walk import AGAIN, PRUNED, Walk, goes_on
 from sk_aic._subsets.rules import DROPPED, KEPT, OPEN
 from sk_aic._types import States, variable
 
-READY = -3  # a frame can be built; distinct from what `examine` returns
+READY = -3  # a quadratic can be built; distinct from what `examine` returns
 
 LOSS_ERROR = 2e-14  # relative, of the sum over the rows
 DEVIANCE_ERROR = 1e-11  # relative, of that and of the saturated loss after their difference
@@ -41,7 +41,7 @@ MOST_STEPS = 60
 MOST_HALVINGS = 30  # of the way to the null model, from a start that is worse than that
 WORK_PER_CALL = 2e8  # a longer fit pauses, so that `max_time` and Ctrl-C can act
 
-# In `Workspace.unit`s.
+# In `CellWorkspace.unit`s.
 NEAR_START = 20.0  # a start whose loss rose by less is tried as an anchor at once
 NEAR_GAIN = 1.0  # after a step that promised less, the next one is
 ANCHOR_GAIN = 0.1  # an anchor's step promises less
@@ -59,14 +59,14 @@ MOST_DAMPING = 1e4
 
 
 class Listed(NamedTuple):
-    """Where `Rows.order` ends each kind of column. They follow the intercept's."""
+    """Where `CellRows.order` ends each kind of column. They follow the intercept's."""
 
     kept: int
     open: int
     dropped: int
 
 
-class Outcome(NamedTuple):
+class Descended(NamedTuple):
     status: int  # READY, PRUNED or AGAIN
     is_proved: bool  # whether the fit can anchor a certificate
     deviance: float
@@ -76,7 +76,7 @@ class Outcome(NamedTuple):
 
 
 @kernel
-def list_node(space: Workspace, state: States) -> Listed:
+def list_node(space: CellWorkspace, state: States) -> Listed:
     starts, order = space.factorisation.columns.starts, space.rows.order
     order[0] = len(order) - 1
     kept = list_columns(starts, state, variable(KEPT), order, space.n_fixed)
@@ -85,7 +85,7 @@ def list_node(space: Workspace, state: States) -> Listed:
 
 
 @kernel
-def fit_node(space: Workspace, walk: Walk, level: int, listed: Listed, limit: float) -> int:
+def fit_node(space: CellWorkspace, walk: Walk, level: int, listed: Listed, limit: float) -> int:
     """From the node's stored coefficients. A model with a loss above `limit` is not wanted."""
     order, coef, q = space.rows.order, space.fit.vectors[COEF], len(space.rows.cells) - 1
     view, stored = walk.nodes[level]["view"], walk.coefs[level]
@@ -93,7 +93,7 @@ def fit_node(space: Workspace, walk: Walk, level: int, listed: Listed, limit: fl
         coef[j] = stored[order[j // q] * q + j % q]
     loss, is_near = shed_dropped(space, walk, view, listed)
     loss, is_near = retreat(space, view, listed.open, loss, is_near)
-    outcome = descend(space, walk, level, listed.open, loss, is_near, limit)
+    outcome = take_steps(space, walk, level, listed.open, loss, is_near, limit)
     if outcome.status == PRUNED:
         learn(space.lessons, walk.states[level], view, outcome.floor)
         return PRUNED
@@ -102,12 +102,14 @@ def fit_node(space: Workspace, walk: Walk, level: int, listed: Listed, limit: fl
     if outcome.status == READY:
         walk.nodes[level]["n_steps"] = 0
         count_step(space, walk, listed.open)
-        keep_fit(space, frame_at(space.frames, level), level, walk.states[level], listed, outcome)
+        keep_fit(
+            space, quadratic_at(space.quadratics, level), level, walk.states[level], listed, outcome
+        )
     return outcome.status
 
 
 @kernel
-def count_step(space: Workspace, walk: Walk, n_columns: int) -> None:
+def count_step(space: CellWorkspace, walk: Walk, n_columns: int) -> None:
     q = len(space.rows.cells) - 1
     size = n_columns * q
     passes = space.n_rows * q * (30 + n_columns * (1.0 + size / 25))
@@ -115,7 +117,7 @@ def count_step(space: Workspace, walk: Walk, n_columns: int) -> None:
 
 
 @kernel
-def shed_dropped(space: Workspace, walk: Walk, view: int, listed: Listed) -> tuple[float, bool]:
+def shed_dropped(space: CellWorkspace, walk: Walk, view: int, listed: Listed) -> tuple[float, bool]:
     """Let the other columns take over from the dropped ones, by one step from the parent's fit.
 
     Returns the loss, and whether the fit is likely to be near its maximum.
@@ -142,7 +144,7 @@ def shed_dropped(space: Workspace, walk: Walk, view: int, listed: Listed) -> tup
 
 @kernel
 def retreat(
-    space: Workspace, view: int, n_columns: int, loss: float, is_near: bool
+    space: CellWorkspace, view: int, n_columns: int, loss: float, is_near: bool
 ) -> tuple[float, bool]:
     """Halve a poor start's distance to the null model while that helps, as after separation."""
     rows, q = space.rows, len(space.rows.cells) - 1
@@ -168,15 +170,15 @@ def retreat(
 
 
 @kernel
-def descend(
-    space: Workspace,
+def take_steps(
+    space: CellWorkspace,
     walk: Walk,
     level: int,
     n_columns: int,
     loss: float,
     is_near: bool,
     limit: float,
-) -> Outcome:
+) -> Descended:
     """Newton's steps. One that `is_near` is taken as an anchor's would be, and proves a floor:
     if no mass falls by more than the share `fall` ≤ 1, then 2 Σ m K ≤ (1 + fall) · gain."""
     rows, fit, node, unit = space.rows, space.fit, walk.nodes[level], space.unit
@@ -206,11 +208,11 @@ def descend(
             if goes_on(walk, WORK_PER_CALL):
                 continue
             status = AGAIN
-        return Outcome(status, is_proved, deviance, gain, floor, norm)
+        return Descended(status, is_proved, deviance, gain, floor, norm)
 
 
 @kernel
-def set_emphasis(space: Workspace, for_anchor: int) -> None:
+def set_emphasis(space: CellWorkspace, for_anchor: int) -> None:
     rows, reach = space.rows, space.proof.reach
     n_lines, most_cost = len(reach) // len(rows.emphasis), MOST_EMPHASIS_COST * space.unit
     for chunk in range(len(rows.emphasis)):
@@ -231,11 +233,16 @@ def set_emphasis(space: Workspace, for_anchor: int) -> None:
 
 @kernel
 def keep_fit(
-    space: Workspace, frame: Frame, level: int, state: States, listed: Listed, outcome: Outcome
+    space: CellWorkspace,
+    quad: Quadratic,
+    level: int,
+    state: States,
+    listed: Listed,
+    outcome: Descended,
 ) -> None:
     """As a source and an anchor, in the slot after that of the node's parent."""
-    info, q = frame.info[0], len(space.rows.cells) - 1
-    above = frame_at(space.frames, level + len(space.frames.info) - 1).info[0]
+    info, q = quad.info[0], len(space.rows.cells) - 1
+    above = quadratic_at(space.quadratics, level + len(space.quadratics.info) - 1).info[0]
     slot = (above["slot"] + 1) % len(space.anchors.facts)
     source, facts = source_at(space.sources, slot), space.anchors.facts[slot]
     copy_open_part(space, source, listed, outcome.norm)
@@ -251,7 +258,7 @@ def keep_fit(
 
 
 @kernel
-def copy_open_part(space: Workspace, source: Source, listed: Listed, norm: float) -> None:
+def copy_open_part(space: CellWorkspace, source: Source, listed: Listed, norm: float) -> None:
     """Of the fit's factor, and of the response that its quadratic has."""
     fit, q, smallest = space.fit, len(space.rows.cells) - 1, norm
     begin, size = listed.kept * q, listed.open * q

@@ -22,7 +22,7 @@ DEAD_SHARE = 0.005  # a cell with more of its row's trials is never set aside
 LEAST_SHARE = 1e-12  # of its count, that a cell's mass is raised to, so that it keeps a curvature
 
 
-class Table(NamedTuple):
+class CellTable(NamedTuple):
     """Every array has the rows of one chunk along its last axis. Padding has no trials."""
 
     columns: Floats  # chunks × columns; the intercept's is last
@@ -32,8 +32,8 @@ class Table(NamedTuple):
     dead_mass: float  # an empty cell with less is set aside
 
 
-class Rows(NamedTuple):
-    table: Table
+class CellRows(NamedTuple):
+    table: CellTable
     order: Ints  # the columns in use
     masses: Floats  # chunks × cells
     shares: Floats  # likewise
@@ -44,9 +44,9 @@ class Rows(NamedTuple):
     block: Floats
 
 
-def allocate_rows(table: Table) -> Rows:
+def allocate_rows(table: CellTable) -> CellRows:
     (n_chunks, n_columns, length), n_cells = table.columns.shape, table.counts.shape[2]
-    return Rows(
+    return CellRows(
         table,
         np.empty(n_columns, dtype=np.int64),
         padded_zeros(n_chunks, n_cells, length),
@@ -60,7 +60,7 @@ def allocate_rows(table: Table) -> Rows:
 
 
 @kernel
-def predict(rows: Rows, chunk: int, coef: Floats, n_columns: int) -> None:
+def predict(rows: CellRows, chunk: int, coef: Floats, n_columns: int) -> None:
     """The log odds without the offset, into `cells`."""
     cells, q = rows.cells, len(rows.cells) - 1
     for cell in range(q + 1):
@@ -73,7 +73,7 @@ def predict(rows: Rows, chunk: int, coef: Floats, n_columns: int) -> None:
 
 
 @kernel
-def evaluate(rows: Rows, view: int, coef: Floats, n_columns: int) -> float:
+def evaluate(rows: CellRows, view: int, coef: Floats, n_columns: int) -> float:
     """Fill in `masses` and `shares`, and return the loss."""
     table, loss = rows.table, 0.0
     top, rest, total, logs = rows.spare[0], rows.spare[1], rows.spare[2], rows.spare[3]
@@ -115,7 +115,7 @@ def evaluate(rows: Rows, view: int, coef: Floats, n_columns: int) -> float:
 
 
 @kernel
-def set_aside(rows: Rows, view: int) -> float:
+def set_aside(rows: CellRows, view: int) -> float:
     """Take the mass from the empty cells that have almost none. Returns the most that the loss
     falls by. Separation then shows as plain dependence among the columns, on the cells left."""
     table, left, removed = rows.table, rows.spare[0], 0.0
@@ -146,7 +146,7 @@ def times(target: Floats, left: Floats, right: Floats) -> None:
 
 
 @kernel
-def relative_moves(rows: Rows, chunk: int, step: Floats, n_columns: int) -> None:
+def relative_moves(rows: CellRows, chunk: int, step: Floats, n_columns: int) -> None:
     """Into `cells`: the share by which each mass grows along `step`, to first order."""
     predict(rows, chunk, step, n_columns)
     cells, mean, product = rows.cells, rows.spare[0], rows.spare[1]
@@ -159,7 +159,7 @@ def relative_moves(rows: Rows, chunk: int, step: Floats, n_columns: int) -> None
 
 
 @kernel
-def project(rows: Rows, chunk: int, n_columns: int, sums: Floats) -> None:
+def add_products(rows: CellRows, chunk: int, n_columns: int, sums: Floats) -> None:
     """Add the products of `cells` with the columns to `sums`."""
     q = len(rows.cells) - 1
     for j in range(n_columns):
@@ -169,7 +169,7 @@ def project(rows: Rows, chunk: int, n_columns: int, sums: Floats) -> None:
 
 
 @kernel
-def curve(rows: Rows, step: Floats, n_in: int, n_out: int, sums: Floats) -> float:
+def curve(rows: CellRows, step: Floats, n_in: int, n_out: int, sums: Floats) -> float:
     """`stepᵀ A step`, from the rows and so with all of its digits. Adds `A step` to `sums`."""
     square, pull = 0.0, rows.spare[1]
     for chunk in range(len(rows.masses)):
@@ -179,23 +179,23 @@ def curve(rows: Rows, step: Floats, n_in: int, n_out: int, sums: Floats) -> floa
             times(pull, pull, rows.cells[cell])
             square += dot(pull, rows.cells[cell], len(pull))
             set_scaled(rows.cells[cell], 1.0, pull, len(pull))
-        project(rows, chunk, n_out, sums)
+        add_products(rows, chunk, n_out, sums)
     return square
 
 
 @kernel
-def add_gradient(rows: Rows, view: int, n_columns: int, sums: Floats) -> None:
+def add_gradient(rows: CellRows, view: int, n_columns: int, sums: Floats) -> None:
     """Minus half of the loss's."""
     for chunk in range(len(rows.masses)):
         for cell in range(1, len(rows.cells)):
             residual = rows.cells[cell]
             set_scaled(residual, 1.0, rows.table.counts[view, chunk, cell], len(residual))
             add_scaled(residual, -1.0, rows.masses[chunk, cell], 0, len(residual))
-        project(rows, chunk, n_columns, sums)
+        add_products(rows, chunk, n_columns, sums)
 
 
 @kernel
-def fill_hessian(rows: Rows, n_columns: int, hessian: Floats) -> None:
+def fill_hessian(rows: CellRows, n_columns: int, hessian: Floats) -> None:
     """The upper triangle of A: half of the loss's Hessian, with each row's emphasis."""
     q = len(rows.cells) - 1
     for j in range(n_columns * q):
@@ -212,7 +212,7 @@ def fill_hessian(rows: Rows, n_columns: int, hessian: Floats) -> None:
 
 
 @kernel
-def weigh_columns(rows: Rows, cell: int, other: int, n_columns: int) -> None:
+def weigh_columns(rows: CellRows, cell: int, other: int, n_columns: int) -> None:
     """Into `block`: XᵀWX, for the size of the covariance between two cells."""
     weight = rows.spare[0]
     for j in range(n_columns):

@@ -13,15 +13,15 @@ from sk_aic._fitters.profile import Views
 from sk_aic._linalg.tolerances import SCORE_MARGIN, TINY
 from sk_aic._search.bounds.build import WIDEST, allocate_builder, allocate_sources
 from sk_aic._search.bounds.factor import allocate_factorisation, columns_of
-from sk_aic._search.bounds.frame import allocate_frames
+from sk_aic._search.bounds.quadratic import allocate_quadratics
 from sk_aic._search.bounds.verdict import allocate_ledger
 from sk_aic._search.glm.anchor import allocate_anchors
 from sk_aic._search.glm.certificate import allocate_certificate
 from sk_aic._search.glm.kernel import explore
 from sk_aic._search.glm.lessons import allocate_lessons
 from sk_aic._search.glm.newton import allocate_fit
-from sk_aic._search.glm.rows import Table, allocate_rows
-from sk_aic._search.glm.workspace import Workspace
+from sk_aic._search.glm.rows import CellTable, allocate_rows
+from sk_aic._search.glm.workspace import CellWorkspace
 from sk_aic._search.tree import Found, Tree
 from sk_aic._search.walk import Walk
 from sk_aic._subsets.ranking import Models
@@ -29,7 +29,7 @@ from sk_aic._subsets.space import Space
 from sk_aic._types import Floats
 
 _LONGEST_CHUNK = 512  # rows, so that a chunk of every column stays in the processor's cache
-_SPARE_BYTES = 2**26  # per worker, for its frames, and again for its anchors
+_SPARE_BYTES = 2**26  # per worker, for its quadratics, and again for its anchors
 _CHUNK_ENTRIES = 2**14
 _MOST_ANCHORS = 8
 _DEAD_MASS = 0.1  # over all rows; setting cells aside costs a bound at most twice this
@@ -67,16 +67,16 @@ class CellTree(Tree):
     def make_ready(self, idle: Callable[[], Walk]) -> None:
         make_ready(explore, lambda: (self.workspace(NEVER), writable(self.rules), idle(), 0.0))
 
-    def workspace(self, clock: Clock) -> Workspace:
+    def workspace(self, clock: Clock) -> CellWorkspace:
         fitter, n_terms, columns = self.fitter, len(self.rules.root), writable(self.columns)
         rows, q = allocate_rows(writable(self.table)), fitter.n_predictors
         width = min(len(self.null), q * fitter.n_rows, WIDEST)
-        n_anchors, n_frames = (
+        n_anchors, n_quadratics = (
             int(np.clip(_SPARE_BYTES // size, 2, n_terms + 1))
             for size in (anchor_bytes(fitter), 24 * width**2)
         )
         anchors = allocate_anchors(min(n_anchors, _MOST_ANCHORS), rows, width)
-        return Workspace(
+        return CellWorkspace(
             urgency=writable(self.urgency),
             rows=rows,
             fit=allocate_fit(width, len(self.null)),
@@ -85,7 +85,7 @@ class CellTree(Tree):
             factorisation=allocate_factorisation(columns),
             builder=allocate_builder(q * columns.starts, writable(self.entangled), width),
             sources=allocate_sources(len(anchors.basis), n_terms, width),
-            frames=allocate_frames(n_frames, width, with_moves=True),
+            quadratics=allocate_quadratics(n_quadratics, width, with_moves=True),
             ledger=allocate_ledger(len(self.null) + n_terms),
             saturated=writable(self.saturated),
             null=writable(self.null),
@@ -97,7 +97,7 @@ class CellTree(Tree):
             lessons=allocate_lessons(n_terms),
         )
 
-    def advance(self, workspace: Workspace, walk: Walk, budget: float) -> None:
+    def advance(self, workspace: CellWorkspace, walk: Walk, budget: float) -> None:
         explore(workspace, writable(self.rules), walk, budget)
 
     def models(self, found: Found, clock: Clock) -> Models:
@@ -116,7 +116,7 @@ def anchor_bytes(fitter: MaximumLikelihood) -> int:
     return 4 * fitter.n_rows * (q + 1 if q > 1 else 1) * min(q * len(fitter.design.columns), WIDEST)
 
 
-def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> Table:
+def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> CellTable:
     n_chunks = -(
         -fitter.n_rows
         // int(np.clip(_CHUNK_ENTRIES // len(fitter.design.columns), 5 * RUN, _LONGEST_CHUNK))
@@ -135,7 +135,7 @@ def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> Table:
     offset = np.zeros(fitter.n_rows) if fitter.offset is None else fitter.offset
     counts = np.array([in_chunks(form.counts) for form in cells])
     offsets = np.array([in_chunks((form.sign * offset + form.shift)[None])[:, 0] for form in cells])
-    return Table(
+    return CellTable(
         np.roll(in_chunks(fitter.design.columns), -1, axis=1),
         counts,
         counts.sum(axis=2),

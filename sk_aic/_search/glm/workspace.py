@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 from sk_aic._search.bounds.build import Builder, Source
 from sk_aic._search.bounds.factor import Factorisation
-from sk_aic._search.bounds.frame import Frame
+from sk_aic._search.bounds.quadratic import Quadratic
 from sk_aic._search.bounds.verdict import Ledger
 from sk_aic._search.glm.anchor import Anchors
 from sk_aic._search.glm.certificate import Certificate
 from sk_aic._search.glm.lessons import Lessons
 from sk_aic._search.glm.newton import Fit
-from sk_aic._search.glm.rows import Rows
+from sk_aic._search.glm.rows import CellRows
 from sk_aic._types import Floats, Ints
 
 
-class Workspace(NamedTuple):
+class CellWorkspace(NamedTuple):
     urgency: Floats  # per term, a factor on its claim to be branched on
-    rows: Rows
+    rows: CellRows
     fit: Fit
     anchors: Anchors
     sources: Source  # one per anchor
@@ -24,7 +24,7 @@ class Workspace(NamedTuple):
     proof: Certificate
     factorisation: Factorisation
     builder: Builder
-    frames: Frame
+    quadratics: Quadratic
     ledger: Ledger
     lessons: Lessons
     saturated: Floats  # per view, the loss of a perfect fit

@@ -10,13 +10,13 @@ from sk_aic._search.bounds.build import (
     RESPONSE,
     TOLERANCE,
     Source,
-    build_frame,
+    build_quadratic,
     fill_source,
     source_at,
 )
 from sk_aic._search.bounds.diagonal import tighten_diagonal
 from sk_aic._search.bounds.factor import list_columns, orthogonalise, rank_of_kept
-from sk_aic._search.bounds.frame import Frame, catch_up, fork_frame, frame_at
+from sk_aic._search.bounds.quadratic import Quadratic, catch_up, fork_quadratic, quadratic_at
 from sk_aic._search.bounds.relaxation import (
     additive_costs,
     choose_branch,
@@ -34,14 +34,14 @@ from sk_aic._search.bounds.verdict import (
     open_ledger,
     raise_bound,
 )
-from sk_aic._search.least_squares.scan import scan
+from sk_aic._search.least_squares.scan import screen_last_levels
 from sk_aic._search.least_squares.workspace import Workspace, score_leaf
 from sk_aic._search.walk import AGAIN, PRUNED, Walk, first_open, traversal
 from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, count_states
 from sk_aic._types import Ints, States, variable
 
 REUSABLE_ERROR = 1e-10  # a source with more comes from near copies, which a node below may lack
-STALE = 0.92  # the diagonal is recomputed once the frame has shrunk to this share
+STALE = 0.92  # the diagonal is recomputed once the quadratic has shrunk to this share
 
 
 @kernel
@@ -53,26 +53,26 @@ def examine(space: Workspace, rules: Rules, walk: Walk, level: int) -> int:
         score_leaf(space, walk, level, state)
     if n_open == 0 or places_left < 0:
         return PRUNED
-    frame, source = frame_at(space.frames, level), source_at(space.sources, variable(0))
-    if not catch_up(frame, level, state, n_open):
+    quad, source = quadratic_at(space.quadratics, level), source_at(space.sources, variable(0))
+    if not catch_up(quad, level, state, n_open):
         first = list_columns(work.columns.starts, state, variable(KEPT), work.order, variable(0))
         count = list_columns(work.columns.starts, state, variable(OPEN), work.order, first)
         is_shallow = places_left <= 2 < n_open == count - first and node["view"] == 0
         if is_shallow and load(space.tableau, state):
-            scan(space, rules, walk, level, places_left == 2)
+            screen_last_levels(space, rules, walk, level, places_left == 2)
             return AGAIN
         n_rows = work.columns.heights[len(work.order) - 1]
-        if count >= n_rows or count - first > len(frame.gram):
+        if count >= n_rows or count - first > len(quad.gram):
             return first_open(state)  # a perfect fit bounds nothing
         walk.tally[0]["work"] += 1000 + count * count * (8 + n_rows / 4)
         if not serves(source, space.builder.starts, state, node["view"], count * count * n_rows):
-            factorise(space, source, state, node["view"], first, count)
-        frame.info[0]["rank"] = rank_of_kept(work, state, space.builder.entangled, space.own)
-        if frame.info[0]["rank"] < 0:
+            make_source(space, source, state, node["view"], first, count)
+        quad.info[0]["rank"] = rank_of_kept(work, state, space.builder.entangled, space.own)
+        if quad.info[0]["rank"] < 0:
             return PRUNED
-        build_frame(frame, space.builder, source, state, space.own)
-        frame.info[0]["level"] = level
-    return bound_node(space, frame, walk, level, n_kept)
+        build_quadratic(quad, space.builder, source, state, space.own)
+        quad.info[0]["level"] = level
+    return bound_node(space, quad, walk, level, n_kept)
 
 
 @kernel
@@ -89,7 +89,7 @@ def serves(source: Source, starts: Ints, state: States, view: int, fresh_work: i
 
 
 @kernel
-def factorise(
+def make_source(
     space: Workspace, source: Source, state: States, view: int, first: int, count: int
 ) -> None:
     """Of the listed columns, those from `first` on are open."""
@@ -111,32 +111,32 @@ def factorise(
 
 
 @kernel
-def bound_node(space: Workspace, frame: Frame, walk: Walk, level: int, n_kept: int) -> int:
-    info, ledger = frame.info[0], space.ledger
-    if not open_ledger(ledger, frame, walk, level, n_kept, info["loss"]):
+def bound_node(space: Workspace, quad: Quadratic, walk: Walk, level: int, n_kept: int) -> int:
+    info, ledger = quad.info[0], space.ledger
+    if not open_ledger(ledger, quad, walk, level, n_kept, info["loss"]):
         return PRUNED
-    single_costs(frame, ledger.single)
+    single_costs(quad, ledger.single)
     for attempt in range(2):  # with the inherited diagonal, then with a tighter one
         width, is_new = info["width"], info["price"] == 0.0
         walk.tally[0]["work"] += width * (20 + width / 2)
         if is_new:
-            info["price"] = fair_price(ledger, frame)
+            info["price"] = fair_price(ledger, quad)
         if is_new or (attempt > 0 and width < STALE * info["diagonal_width"]):
-            tighten_diagonal(frame, space.own)
+            tighten_diagonal(quad, space.own)
             walk.tally[0]["work"] += width * width * (4 + width / 16)
-        relax(frame)
-        if not bound_counts(ledger, frame, additive_costs(frame, ledger.additive)):
+        relax(quad)
+        if not bound_counts(ledger, quad, additive_costs(quad, ledger.additive)):
             return PRUNED
-        reprice(frame, ledger.rates, fair_price(ledger, frame), ledger.live[LOW], ledger.live[HIGH])
-        if decide_terms(ledger, frame, walk.states[level]):
+        reprice(quad, ledger.rates, fair_price(ledger, quad), ledger.live[LOW], ledger.live[HIGH])
+        if decide_terms(ledger, quad, walk.states[level]):
             return AGAIN
-    raise_bound(ledger, frame, walk, level, info["loss"])
-    return info["sharer"] if is_blind(frame) else choose_branch(frame, ledger.single, space.urgency)
+    raise_bound(ledger, quad, walk, level, info["loss"])
+    return info["sharer"] if is_blind(quad) else choose_branch(quad, ledger.single, space.urgency)
 
 
 @kernel
 def fork(space: Workspace, level: int) -> None:
-    fork_frame(space.frames, level)
+    fork_quadratic(space.quadratics, level)
 
 
 traverse = traversal(examine, fork)

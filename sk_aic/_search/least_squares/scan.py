@@ -16,7 +16,7 @@ WORK_PER_CALL = 1e6
 
 
 @kernel
-def scan(space: Workspace, rules: Rules, walk: Walk, level: int, pairs: bool) -> None:
+def screen_last_levels(space: Workspace, rules: Rules, walk: Walk, level: int, pairs: bool) -> None:
     """Score the promising subsets that hold each open term in turn, then drop that term.
 
     The tableau must hold the node's kept terms, and every open term must be one column.

@@ -15,7 +15,7 @@ from sk_aic._fitters.profile import Views
 from sk_aic._linalg.tolerances import SCORE_MARGIN
 from sk_aic._search.bounds.build import WIDEST, allocate_builder, allocate_sources
 from sk_aic._search.bounds.factor import allocate_factorisation, columns_of
-from sk_aic._search.bounds.frame import allocate_frames
+from sk_aic._search.bounds.quadratic import allocate_quadratics
 from sk_aic._search.bounds.verdict import allocate_ledger
 from sk_aic._search.least_squares.kernel import explore
 from sk_aic._search.least_squares.workspace import Workspace
@@ -25,7 +25,7 @@ from sk_aic._subsets.ranking import Models, concatenate
 from sk_aic._subsets.space import Space
 from sk_aic._types import Floats
 
-_FRAME_BYTES = 2**27  # per worker
+_QUADRATIC_BYTES = 2**27  # per worker
 
 
 class FactorTree(Tree):
@@ -50,14 +50,14 @@ class FactorTree(Tree):
         columns, n_terms = writable(self.columns), len(self.rules.root)
         size = len(columns.heights)
         width = min(size, columns.heights[-1], WIDEST)
-        n_frames = max(2, min(n_terms + 1, _FRAME_BYTES // (16 * width**2)))
+        n_quadratics = max(2, min(n_terms + 1, _QUADRATIC_BYTES // (16 * width**2)))
         return Workspace(
             urgency=writable(self.urgency),
             factorisation=allocate_factorisation(columns),
             builder=allocate_builder(columns.starts, writable(self.entangled), width),
             sources=allocate_sources(1, n_terms, width),
             own=padded_zeros(width + 1, width),
-            frames=allocate_frames(n_frames, width),
+            quadratics=allocate_quadratics(n_quadratics, width),
             ledger=allocate_ledger(max(size, n_terms)),
             tableau=allocate_tableau(writable(self.problem)),
         )

@@ -7,7 +7,7 @@ from sk_aic._compiled.jit import kernel
 from sk_aic._compiled.tableau import Tableau
 from sk_aic._search.bounds.build import Builder, Source
 from sk_aic._search.bounds.factor import Factorisation, kept_rank, list_columns, orthogonalise
-from sk_aic._search.bounds.frame import Frame
+from sk_aic._search.bounds.quadratic import Quadratic
 from sk_aic._search.bounds.verdict import Ledger
 from sk_aic._search.walk import AT_RANK, Walk, record
 from sk_aic._subsets.rules import KEPT
@@ -19,8 +19,8 @@ class Workspace(NamedTuple):
     factorisation: Factorisation
     builder: Builder
     sources: Source  # the last one
-    own: Floats  # the directions of a frame that is being built; later, scratch
-    frames: Frame
+    own: Floats  # the directions of a quadratic that is being built; later, scratch
+    quadratics: Quadratic
     ledger: Ledger
     tableau: Tableau  # of the first view
 

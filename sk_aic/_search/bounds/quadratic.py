@@ -15,7 +15,7 @@ from sk_aic._compiled.memory import padded_empty, padded_zeros
 from sk_aic._subsets.rules import KEPT, OPEN
 from sk_aic._types import Floats, Ints, Records, States
 
-# Rows of `Frame.vectors`.
+# Rows of `Quadratic.vectors`.
 BETA = 0  # coefficients of the model with every open term in
 THETA = 1  # solution of the relaxation
 DUAL = 2  # w = G (β − θ)
@@ -24,7 +24,7 @@ MIXING = 4  # the first of the rows that `tighten_diagonal` warm-starts from
 MIXING_RANK = 4
 N_VECTORS = MIXING + MIXING_RANK
 
-# Rows of `Frame.indices`. A direction keeps the number that it was built with, but not its place.
+# Rows of `Quadratic.indices`. A direction keeps its number, but not its place.
 DIRECTION = 0  # place -> direction
 PLACE = 1  # direction -> place
 
@@ -41,7 +41,7 @@ UNIT = np.dtype(
 )
 INFO = np.dtype(
     [
-        ("level", "i8"),  # of the stack, whose node this frame describes; −1 if none
+        ("level", "i8"),  # of the stack, whose node this quadratic describes; −1 if none
         ("width", "i8"),
         ("n_units", "i8"),
         ("n_loose", "i8"),  # open terms that are not the `term` of a unit
@@ -62,7 +62,7 @@ INFO = np.dtype(
 )
 
 
-class Frame(NamedTuple):
+class Quadratic(NamedTuple):
     gram: Floats
     inverse: Floats
     vectors: Floats
@@ -72,36 +72,36 @@ class Frame(NamedTuple):
     info: Records  # one INFO
 
 
-def allocate_frames(count: int, width: int, with_moves: bool = False) -> Frame:
-    """Room for `count` frames, stacked along a first axis."""
+def allocate_quadratics(count: int, width: int, with_moves: bool = False) -> Quadratic:
+    """Room for `count` quadratics, stacked along a first axis."""
     info = np.zeros((count, 1), dtype=INFO)
     info["level"] = -1
-    gram, inverse = padded_empty(2, count, width, width)  # few of the frames are ever used
+    gram, inverse = padded_empty(2, count, width, width)  # few of the quadratics are ever used
     vectors, moves = padded_zeros(count, N_VECTORS, width), np.empty((count, 0, 0))
     if with_moves:
         moves = padded_zeros(count, width + 1, width)
     indices, units = np.empty((count, 2, width), dtype=np.int64), np.empty((count, width), UNIT)
-    return Frame(gram, inverse, vectors, moves, indices, units, info)
+    return Quadratic(gram, inverse, vectors, moves, indices, units, info)
 
 
 @kernel
-def frame_at(frames: Frame, level: int) -> Frame:
-    """Frames are reused in a ring, so that a deep stack needs no more memory."""
-    slot = level % len(frames.info)
-    return Frame(
-        frames.gram[slot],
-        frames.inverse[slot],
-        frames.vectors[slot],
-        frames.moves[slot],
-        frames.indices[slot],
-        frames.units[slot],
-        frames.info[slot],
+def quadratic_at(quadratics: Quadratic, level: int) -> Quadratic:
+    """Quadratics are reused in a ring, so that a deep stack needs no more memory."""
+    slot = level % len(quadratics.info)
+    return Quadratic(
+        quadratics.gram[slot],
+        quadratics.inverse[slot],
+        quadratics.vectors[slot],
+        quadratics.moves[slot],
+        quadratics.indices[slot],
+        quadratics.units[slot],
+        quadratics.info[slot],
     )
 
 
 @kernel
-def fork_frame(frames: Frame, level: int) -> None:
-    source, target = frame_at(frames, level), frame_at(frames, level + 1)
+def fork_quadratic(quadratics: Quadratic, level: int) -> None:
+    source, target = quadratic_at(quadratics, level), quadratic_at(quadratics, level + 1)
     info = source.info[0]
     target.info[0] = info
     target.info[0]["level"] = level + 1 if info["level"] == level else -1
@@ -121,69 +121,69 @@ def fork_frame(frames: Frame, level: int) -> None:
 
 
 @kernel
-def catch_up(frame: Frame, level: int, state: States, n_open: int) -> bool:
-    """Apply what `state` has decided since the frame was last used. False if it must be rebuilt."""
-    info, n_left = frame.info[0], 0
+def catch_up(quad: Quadratic, level: int, state: States, n_open: int) -> bool:
+    """Apply what `state` has decided since it was last used. False if it must be rebuilt."""
+    info, n_left = quad.info[0], 0
     if info["level"] != level:
         return False
     info["level"] = -1
     for i in range(info["n_units"]):
-        if state[frame.units[i]["term"]] == OPEN:
+        if state[quad.units[i]["term"]] == OPEN:
             n_left += 1
-        elif frame.units[i]["shares"]:
+        elif quad.units[i]["shares"]:
             return False
     if n_left + info["n_loose"] != n_open:
         return False
     n_left = 0
     for i in range(info["n_units"]):
-        unit = frame.units[i]
+        unit = quad.units[i]
         if state[unit["term"]] == OPEN:
-            frame.units[n_left] = unit
+            quad.units[n_left] = unit
             n_left += 1
             continue
         info["priced"] -= unit["priced"]
         info["rank"] += unit["priced"] * (state[unit["term"]] == KEPT)
         for direction in range(unit["first"], unit["stop"]):
-            place = frame.indices[PLACE, direction]
+            place = quad.indices[PLACE, direction]
             if state[unit["term"]] == KEPT:
-                keep_direction(frame, place)
+                keep_direction(quad, place)
             else:
-                drop_direction(frame, place)
-            remove_place(frame, place)
+                drop_direction(quad, place)
+            remove_place(quad, place)
     info["n_units"], info["level"] = n_left, level
     return True
 
 
 @kernel
-def keep_direction(frame: Frame, j: int) -> None:
-    width, dual = frame.info[0]["width"], frame.vectors[DUAL]
-    add_scaled(dual, -dual[j] / frame.gram[j, j], frame.gram[j], 0, width)
-    eliminate(frame.gram, j, width)
+def keep_direction(quad: Quadratic, j: int) -> None:
+    width, dual = quad.info[0]["width"], quad.vectors[DUAL]
+    add_scaled(dual, -dual[j] / quad.gram[j, j], quad.gram[j], 0, width)
+    eliminate(quad.gram, j, width)
 
 
 @kernel
-def drop_direction(frame: Frame, j: int) -> None:
-    info, beta, row = frame.info[0], frame.vectors[BETA], frame.inverse[j]
-    width, step, moves = info["width"], beta[j] / row[j], frame.moves
+def drop_direction(quad: Quadratic, j: int) -> None:
+    info, beta, row = quad.info[0], quad.vectors[BETA], quad.inverse[j]
+    width, step, moves = info["width"], beta[j] / row[j], quad.moves
     info["loss"] += beta[j] * step
     add_scaled(beta, -step, row, 0, width)
-    add_scaled(frame.vectors[DUAL], frame.vectors[THETA, j], frame.gram[j], 0, width)
+    add_scaled(quad.vectors[DUAL], quad.vectors[THETA, j], quad.gram[j], 0, width)
     for i in range(width if len(moves) else 0):
         target, factor = (len(moves) - 1, step) if i == j else (i, -row[i] / row[j])
         add_scaled(moves[target], factor, moves[j], 0, info["anchor_width"])
-    eliminate(frame.inverse, j, width)
+    eliminate(quad.inverse, j, width)
 
 
 @kernel
-def remove_place(frame: Frame, j: int) -> None:
+def remove_place(quad: Quadratic, j: int) -> None:
     """Move the last direction into place `j`."""
-    last = frame.info[0]["width"] - 1
-    frame.info[0]["width"] = last
-    move_last(frame.gram, j, last)
-    move_last(frame.inverse, j, last)
+    last = quad.info[0]["width"] - 1
+    quad.info[0]["width"] = last
+    move_last(quad.gram, j, last)
+    move_last(quad.inverse, j, last)
     for row in range(N_VECTORS):
-        frame.vectors[row, j] = frame.vectors[row, last]
-    if len(frame.moves):
-        set_scaled(frame.moves[j], 1.0, frame.moves[last], frame.info[0]["anchor_width"])
-    direction = frame.indices[DIRECTION, last]
-    frame.indices[DIRECTION, j], frame.indices[PLACE, direction] = direction, j
+        quad.vectors[row, j] = quad.vectors[row, last]
+    if len(quad.moves):
+        set_scaled(quad.moves[j], 1.0, quad.moves[last], quad.info[0]["anchor_width"])
+    direction = quad.indices[DIRECTION, last]
+    quad.indices[DIRECTION, j], quad.indices[PLACE, direction] = direction, j
