@@ -55,38 +55,43 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     """Select the subset of predictors with the lowest AIC, and prove that it is the lowest.
 
     A term is what enters or leaves a model: a numeric column, a categorical column, a group of
-    columns, or a term of `formula`. Terms are given by name or by index.
+    columns, or a term of `formula`. It is given by name or by integer. An integer is a position:
+    among the columns of X, or with `groups` or `formula` among the terms. Columns without text
+    names are called x0, x1 and so on.
 
     Parameters
     ----------
     estimator : estimator, default=None
-        `LinearRegression`, `LogisticRegression`, `PoissonRegressor`, `GammaRegressor` and
-        `TweedieRegressor` name a family and `fit_intercept`; their penalties are ignored. Any
-        other linear regressor is fitted on every subset, and scored by the Gaussian AIC of its
-        residuals.
+        `LinearRegression`, `LogisticRegression`, `PoissonRegressor`, `GammaRegressor` and a
+        `TweedieRegressor` with a log link name a family and `fit_intercept`; their penalties are
+        ignored. Any other linear regressor is fitted on every subset, and scored by the Gaussian
+        AIC of its residuals.
     family : str or list of str, default=None
         "gaussian", "binomial", "multinomial", "poisson", "negative_binomial", "gamma",
         "lognormal", "cox", "ordinal", "beta", "tweedie", "zero_inflated_poisson" or
         "zero_inflated_negative_binomial". A list ranks several in one table. None follows
-        `estimator`, or is Gaussian.
+        `estimator`; without one it is Gaussian, and refuses a boolean or categorical y.
     criterion : {"aic", "aicc", "bic", "ebic", "qaic", "qaicc"} or float, default="aic"
-        A number is the penalty per parameter.
+        In any letter case. A number is the penalty per parameter.
     weight_type : {"frequency", "precision", "sampling"}, default="frequency"
         Whether a sample weight repeats its row, is an inverse variance or a number of trials, or
         is a survey or class-balancing weight of any scale.
     missing : {"error", "drop"}, default="error"
-        "drop" fits every candidate on the rows that are complete for all of them.
+        "drop" fits every candidate on the same rows: those that are complete in y and in each
+        column that some candidate uses. `score` drops rows too. `predict` and `transform` do not.
     handle_unknown : {"mean", "error"}, default="mean"
-        "mean" gives a level that `fit` did not see the mean effect of its term, with a warning.
+        "mean" gives a level that `fit` did not see the mean effect of its term over the training
+        rows, with a warning.
     offset : str or int, default=None
         A column of X, on the link scale, that is in every model with a coefficient of 1.
     random_intercepts : list, default=None
         Columns of X, each a grouping with a normal random intercept in every model.
     groups : list, dict or callable, default=None
         Columns that move together: a label per column, a dict of name to columns, or a function
-        of the column name.
+        of the column name. A column without a label stays a term of its own.
     formula : str, default=None
-        The terms of the largest model, such as ``"a * b + np.log(c)"``. It is evaluated as Python.
+        The terms of the largest model, such as ``"a * b + np.log(c)"``. An interaction enters only
+        with its lower-order terms. It is evaluated as Python, and cannot be used with `groups`.
     always_include : list, default=None
         Terms in every model.
     requires : dict, default=None
@@ -94,30 +99,32 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     exclusive : list of lists, default=None
         Sets of terms of which at most one may enter.
     candidates : list of lists, default=None
-        The only subsets to compare.
-    min_features, max_features : int, default=0 and None
-        Limits on the number of terms, forced ones included.
+        The only subsets to compare. `always_include` is added to each.
+    min_features : int, default=0
+        The fewest terms in a model, forced ones included.
+    max_features : int, default=None
+        The most terms in a model. None sets a limit only if the largest model would fit any y.
     n_models : int or "all", default=10
         The number of rows in `results_`.
     max_delta : float, default=None
         Keep no model further than this from the best.
     per_size : bool, default=False
-        Keep `n_models` of each size.
+        Keep `n_models` for each number of terms.
     parsimony_margin : float, default=0.0
         Select the model with the fewest parameters within this margin of the minimum.
     compute_weights : "auto" or bool, default="auto"
-        Whether to sum Akaike weights over all candidates. "auto" does where that is cheap. True
-        always does, by sampling where an exact sum is out of reach.
+        Whether to compute Akaike weights. "auto" does where that is cheap. True always does, by
+        sampling where an exact sum is out of reach.
     weights_over : {"all", "kept"}, default="all"
-        "kept" takes weights, importance and averages over the rows of `results_` alone.
+        Take weights, importance and averages over all candidates, or over the rows of `results_`.
     average : bool, default=False
-        Predict with the weighted average of all candidates.
+        Predict with the weighted average of the models. It implies ``compute_weights=True``.
     max_time : float or None, default=60.0
         Seconds after which the best model found is returned, with a warning.
     tol : float, default=0.0
         Stop once the minimum is known to lie within this of the best model found.
     n_jobs : int, default=None
-        The number of joblib workers.
+        The number of joblib workers. None is 1, unless `joblib.parallel_config` sets it.
     verbose : int, default=0
         Above 0, show a progress bar.
     random_state : int, RandomState or None, default=0
@@ -125,22 +132,65 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     Attributes
     ----------
-    support_ : ndarray of bool
+    support_ : ndarray of bool, shape (n_features_in_,)
         The columns of X that the selected terms use.
-    term_names_, best_terms_ : ndarray and tuple of str
-        All terms, and the selected ones.
-    aic_, criterion_value_, log_likelihood_, family_
-        Of the selected model.
-    is_optimal_, optimality_gap_ : bool and float
-        Whether the minimum is proved, and how far below the best model found it could be.
-    results_ : dict of arrays
-        The ranked models, ready for ``DataFrame(...)``.
-    coef_, intercept_, coef_names_
-        The selected model, or the full average with ``average=True``.
-    importance_ : ndarray
-        Per term, the summed weight of the candidates that hold it.
+    term_names_ : ndarray of str, shape (n_terms,)
+        All terms.
+    best_terms_ : tuple of str
+        The selected terms, in that order.
+    family_ : str
+        The selected model's family.
+    aic_ : float
+        Its AIC, whatever the criterion.
+    criterion_value_ : float
+        Its score by `criterion`.
+    log_likelihood_ : float
+        Its maximised log-likelihood.
+    is_optimal_ : bool
+        Whether the minimum is proved.
+    optimality_gap_ : float
+        How far below the best model found the minimum could lie.
+    results_ : dict of ndarray
+        The ranked models: `terms`, `family`, `k`, `log_likelihood`, `criterion`, `delta`, `weight`,
+        `cumulative_weight`, `evidence`, `r2` and `status`.
+    coef_ : ndarray of shape (n_coefficients,) or (n_classes, n_coefficients)
+        The slopes of the selected model, or with `average` their full average. They are on the
+        link scale: 0 for a term that is left out, and 1 for the offset unless there is a formula.
+    intercept_ : float or ndarray of shape (n_classes,)
+        Likewise. It is 0 for a model that has none.
+    coef_names_ : ndarray of str, shape (n_coefficients,)
+        Such as "age" or "region[north]".
+    importance_ : ndarray of shape (n_terms,)
+        The summed weight of the models that hold each term. NaN without weights.
+    importance_error_ : ndarray of shape (n_terms,)
+        Its Monte Carlo standard error, which is 0 for exact sums.
+    weight_error_ : float
+        The relative Monte Carlo standard error of the weights in `results_`.
+    max_features_ : int
+        The limit on the number of terms that applied.
+    variance_, shape_, theta_, precision_, dispersion_, power_, zero_inflation_ : float
+        Whichever of these the selected family has.
+    c_hat_ : float
+        The overdispersion that "qaic" and "qaicc" use.
+    thresholds_ : ndarray of shape (n_classes - 1,)
+        In the ordinal family, which has them in place of an intercept.
+    random_variances_ : dict of str to float
+        With `random_intercepts`, each grouping's variance in the selected model.
+    random_effects_ : dict of str to dict
+        With `random_intercepts`, each grouping's effect for each of its levels.
+    classes_ : ndarray of shape (n_classes,)
+        For a classifier, the sorted labels.
+    estimator_ : estimator
+        A clone of `estimator`, penalty included, fitted on the selected columns. It is set only if
+        those are the model's design as they stand, and that fit succeeds. `predict` ignores it.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of str, shape (n_features_in_,)
+        Their names, if X has text names.
 
-    See docs/reference.md for the other attributes.
+    See Also
+    --------
+    bootstrap_selection : Repeat the selection on resamples.
 
     Examples
     --------
@@ -224,15 +274,17 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            In a frame, a text or categorical column is one term.
+            A pandas, polars or pyarrow frame may hold text and categorical columns.
         y : array of shape (n_samples,)
-            The response, in the form that the family takes.
+            The response. Censored times are a structured array or a frame, with a boolean column
+            for the event and a numeric one for the time. Rows are paired with X's by position.
         sample_weight : array of shape (n_samples,), default=None
-            Read as `weight_type` says.
+            Read as `weight_type` says. A weight of 0 leaves its row out.
 
         Returns
         -------
         self : AICSubsetSelector
+            The fitted selector.
         """
         self._forget()  # a fit that fails or is interrupted must not leave an old answer behind
         options = read_options(vars(self))
@@ -250,9 +302,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             control.close()
         if labels and tables.are_text(labels):
             state["feature_names_in_"] = np.array(labels, dtype=object)
-        vars(self).update(
-            state, **{f"{name}_": value for name, value in state["_facts"]["dispersions"].items()}
-        )
+        dispersions = {f"{name}_": value for name, value in state["_facts"]["dispersions"].items()}
+        self.__dict__.update(state, **dispersions)
         self._fit_estimator(data)
         for warning in warnings:
             warn(warning)
@@ -368,12 +419,10 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         Returns
         -------
         survival : ndarray of shape (n_samples, n_times)
+            A curve for each row.
         """
-        risk, family, times = (
-            self.predict(X),
-            FAMILIES[state_of(self)["family_"]],
-            np.atleast_1d(np.asarray(times, dtype=float)),
-        )
+        risk, family = self.predict(X), FAMILIES[state_of(self)["family_"]]
+        times = np.atleast_1d(np.asarray(times, dtype=float))
         if times.ndim != 1 or not (times >= 0).all():
             raise ValueError("times must be a list of numbers, none of them negative or missing.")
         assert isinstance(family, CensoredFamily) and self._predictor["baseline"] is not None
@@ -403,7 +452,10 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         return predict_interval(self._predictor, blocks, level, kind)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Score the predictions, on the rows that `fit` would use.
+        """Score the predictions.
+
+        Rows with a weight of 0 are left out. With ``missing="drop"``, so are those that lack y or a
+        value that the prediction needs.
 
         Parameters
         ----------
@@ -420,11 +472,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             Accuracy for class labels, concordance for censored times, and otherwise R² on the
             response scale.
         """
-        table, predictor, family = (
-            self._read(X),
-            self._predictor,
-            FAMILIES[state_of(self)["family_"]],
-        )
+        table, predictor = self._read(X), self._predictor
+        family = FAMILIES[state_of(self)["family_"]]
         outcomes = read_outcomes(X, y, sample_weight, table.n_rows, "precision", family.is_censored)
         fixed = [j for j in (predictor["offset"], *dict(predictor["groupings"])) if j is not None]
         table, outcomes, _ = usable_rows(table, outcomes, predictor["inputs"] + fixed, self.missing)
@@ -446,7 +495,7 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         ----------
         kind : {"best", "full", "conditional"}, default="best"
             "best" is the selected model, with errors and p-values that ignore the selection.
-            "full" averages over all candidates, and "conditional" over those that hold the term.
+            "full" averages over all models, and "conditional" over those that hold the term.
         level : float, default=0.95
             The coverage of the intervals.
         exponentiate : bool, default=False
@@ -457,7 +506,8 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         Returns
         -------
         table : dict of ndarray
-            `name`, `estimate`, `std_error`, `lower`, `upper`, `statistic` and `p_value`.
+            `name`, `estimate`, `std_error`, `lower`, `upper`, `statistic` and `p_value`; and
+            `class` in a multinomial model.
         """
         return coefficient_table(state_of(self), kind, level, exponentiate, standardize)
 
@@ -544,21 +594,15 @@ class AICSubsetSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     def _fit_estimator(self, data: Dataset) -> None:
         """Only where the selected columns, as they stand, are the selected model's design."""
         coding, response = data.design.coding, data.response
-        if (
-            self.estimator is None
-            or data.offset is not None
-            or data.groupings
-            or response.is_proportion
-        ):
+        if self.estimator is None or response.is_proportion:
+            return
+        if data.offset is not None or data.groupings:
             return
         columns = np.flatnonzero(self.support_).tolist()
         if not columns or coding["formula"] is not None or coding["levels"].keys() & columns:
             return
-        y = (
-            response.values.copy()
-            if response.classes is None
-            else response.classes[response.values.astype(int)]
-        )
+        values, classes = response.values, response.classes
+        y = values.copy() if classes is None else classes[values.astype(int)]
         options = {"sample_weight": data.weights.values.copy()} if data.weights.are_given else {}
         X = data.table.copy_of(columns, get_tags(self.estimator).input_tags.sparse)
         with silence(), suppress(Exception):  # no result depends on it

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import fuzz
@@ -18,12 +19,13 @@ import pytest
 from joblib import parallel_config
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import Ridge
-from support import ticking_clock, weighing_by
+from support import taking, ticking_clock, weighing_by
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from sk_aic import AICSubsetSelector
+from sk_aic import AICSubsetSelector, _control
 from sk_aic._control import Control
 from sk_aic._plan import Method
+from sk_aic._search import rounds, worker
 
 PATIENCE = 10.0  # seconds; far above what a stop takes, and far below what a proof would
 
@@ -138,6 +140,19 @@ def test_a_caller_may_require_shared_memory(hopeless, estimator, width):
     X, y = hopeless
     with parallel_config(require="sharedmem"):
         assert AICSubsetSelector(estimator, n_jobs=2, max_time=0.4).fit(X[:, :width], y).best_terms_
+
+
+@pytest.mark.filterwarnings("error")
+def test_compiling_on_a_worker_does_not_count_towards_max_time(hopeless, monkeypatch):
+    waited = [0.0]
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + waited[0], time=time.time)
+    for module in (_control, rounds, worker):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(worker, "make_ready", lambda _: waited.__setitem__(0, 1000.0))
+    monkeypatch.setattr(rounds, "THREAD_START_SECONDS", 0.0)
+    with taking("unguided_tree"):
+        selector = AICSubsetSelector(n_jobs=2).fit(hopeless[0][:, :30], hopeless[1])
+    assert waited[0] and selector.is_optimal_
 
 
 def test_sampling_leaves_the_callers_generators_alone(hopeless):

@@ -126,7 +126,8 @@ def usable_rows(
 
 
 def read_response(options: Options, target: Target) -> tuple[tuple[Family, ...], Response]:
-    advice = 'For class labels, pass family="{}" or family="{}".'.format(*FOR_LABELS)
+    advice = 'For class labels, pass family="{}" or family="{}"'.format(*FOR_LABELS)
+    advice += "." if options.estimator is None else ", and leave estimator out."
     is_boolean = target.values.dtype == bool
     if not options.is_family_named and (is_boolean or target.categories is not None):
         what = "booleans" if is_boolean else "categories"
@@ -205,7 +206,7 @@ def _inputs_by_use(options: Options, candidates: Candidates) -> tuple[set[int], 
     """The columns of X that some candidate reads, and those that only other terms do."""
     listed = candidates.listed
     if listed is not None:
-        is_used = listed.any(axis=0)
+        is_used = np.asarray(listed.any(axis=0))
     elif options.requires or options.exclusive is not None:
         is_used = constraints.can_enter(candidates.rules)
     else:

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
-from sk_aic._design.terms import Terms
+from sk_aic._design.terms import Terms, find
 from sk_aic._limits import MAX_COLUMNS
 
 try:
@@ -65,6 +65,9 @@ def formula_terms(text: str, names: list[str], reserved: Collection[int]) -> tup
         if problem := _written_for_r(aliased):
             raise ValueError(f"formula={text!r} {without_aliases(names, problem)}")
         terms = _check_terms(_formula(aliased), text)
+        for token in tokenize(aliased):  # formulaic would not miss a name that is subtracted
+            if token.kind is Token.Kind.NAME and not ALIAS.match(token.token):
+                find(token.token, names, "formula")
     except (FormulaicError, SyntaxError) as error:
         reason = without_aliases(names, re.sub(r"\x1b\[[\d;]*m", "", str(error)))  # no colours
         raise ValueError(f"formula={text!r} cannot be evaluated: {reason}") from None
@@ -91,7 +94,7 @@ def with_aliases(text: str, names: list[str], reserved: Collection[int] = ()) ->
 
     def replace(token: re.Match[str]) -> str:
         if token["all"]:
-            return f"({' + '.join(alias(j) for j in range(len(names)) if j not in reserved)})"
+            return _sum_of([alias(j) for j in range(len(names)) if j not in reserved])
         if not token["name"]:
             return aliases.get(token["quoted"] or token["single"] or token["double"], token[0])
         parts = token["name"].split(".")  # as in x.str.len(), where a name may hold dots too
@@ -116,6 +119,12 @@ def label(factors: Iterable[Any]) -> str:
 def inputs_of(factors: Iterable[Any]) -> list[int]:
     """The columns of X that they mention."""
     return sorted({int(j) for j in ALIAS.findall(label(factors))})
+
+
+def _sum_of(aliases: list[str]) -> str:
+    """In parts, as formulaic copies all the terms so far at each plus sign."""
+    parts = (" + ".join(aliases[start : start + 64]) for start in range(0, len(aliases), 64))
+    return f"(({') + ('.join(parts)}))"
 
 
 @lru_cache(maxsize=4)
@@ -182,7 +191,7 @@ def _check_terms(formula: Any, text: str) -> list[Any]:
         raise ValueError(f"formula={text!r} must list the terms only, without '~' or '|'.")
     if not any(term.degree == 0 for term in formula):
         raise ValueError(
-            f"formula={text!r} removes the intercept. For that, pass an estimator with "
+            f"formula={text!r} removes the intercept. Leave it in, and pass an estimator with "
             "fit_intercept=False."
         )
     if any(len(term.factors) > term.degree > 0 for term in formula):

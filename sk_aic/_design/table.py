@@ -97,15 +97,18 @@ class Table:
     def labels_of(self, j: int) -> Labels:
         """A column of any type, taken as categories."""
         if self.is_date(j):
-            return _as_labels(*_factorise(self.series(j).cast(nw.String)), None, True)
-        # The matrix of a frame holds floats, which would merge long identifiers.
-        is_converted = self._dtypes is not None and self.matrix is not None
-        column = self._frame_column(j) if is_converted else self.column(j)
+            column = self.series(j).to_numpy()
+        elif self._dtypes is not None and self.matrix is not None:
+            column = self._frame_column(j)  # the matrix holds floats, which merge long identifiers
+        else:
+            column = self.column(j)
         if isinstance(column, Labels):
             return column
-        is_known, codes = ~np.isnan(column), np.full(len(column), -1)
+        is_known, codes = ~self.gaps(j), np.full(len(column), -1)
         values, codes[is_known] = np.unique(column[is_known], return_inverse=True)
-        return Labels(codes, values.tolist(), True)
+        if values.dtype.kind == "M":
+            values = np.datetime_as_string(values, unit="auto")
+        return Labels(codes, [*map(plain, values.tolist())], True)
 
     def column(self, j: int) -> Any:
         """A numeric array with NaN where a value is missing, or `Labels`."""
@@ -168,12 +171,11 @@ def select_columns(X: Any, columns: Ints) -> Any:
     """The same kind of container, with the same data types."""
     if nw.dependencies.is_pandas_dataframe(X):  # narwhals would lose the rows with the last column
         return X.iloc[:, columns]
-    if is_frame(X):
-        frame = nw.from_native(X, eager_only=True)  # selecting no column would leave no row
-        return frame.drop(
-            np.delete(np.array(frame.columns, dtype=object), columns).tolist()
-        ).to_native()
-    return X[:, columns]
+    if not is_frame(X):
+        return X[:, columns]
+    frame = nw.from_native(X, eager_only=True)  # selecting no column would leave no row
+    part = frame.drop(np.delete(np.array(frame.columns, dtype=object), columns).tolist())
+    return part.to_native() if len(part) == len(frame) else np.empty((len(frame), 0))  # old polars
 
 
 def as_pandas(frame: Any) -> Any:

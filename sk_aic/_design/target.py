@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from sk_aic._design.table import Labels, Table, declared_order, is_frame, is_missing, unmasked
+from sk_aic._families import FAMILIES, FOR_LABELS
 from sk_aic._families.response import Target, Weights, is_whole
 from sk_aic._types import Flags, Floats, Ints, Objects
 
@@ -23,8 +24,7 @@ class Outcomes(NamedTuple):
     is_ordered: bool
 
     def gaps(self) -> Flags:
-        fields = [self.values[name] for name in self.values.dtype.names or ()] or [self.values]
-        return np.asarray(np.logical_or.reduce([_gaps(field) for field in fields]))
+        return np.asarray(np.logical_or.reduce([_gaps(field) for field in _fields(self.values)]))
 
     def take(self, rows: Ints) -> "Outcomes":
         weights = None if self.weights is None else self.weights[rows]
@@ -33,12 +33,10 @@ class Outcomes(NamedTuple):
     def target(self) -> Target:
         """Of rows that are complete, and have a weight."""
         values, weights = self.values, Weights(np.broadcast_to(1.0, len(self.values)))
-        if values.dtype.names:
-            columns = [_plain(values[name]) for name in values.dtype.names]
-            values = np.rec.fromarrays(columns, names=values.dtype.names).view(np.ndarray)
-        values = _plain(values)
-        for field in [values[name] for name in values.dtype.names or ()] or [values]:
+        fields = [_plain(field) for field in _fields(values)]
+        for field in fields:
             _check_complete(field)
+        values = _paired(fields) if values.dtype.names else fields[0]
         if self.weights is not None:
             weights = Weights(_rescaled(self.weights, self.weight_type), True, self.weight_type)
         return Target(values, weights, self.categories, self.is_ordered)
@@ -87,11 +85,12 @@ def _read_column(given: Any) -> Objects:
     if y.dtype.kind == "U" and isinstance(given, (list, tuple)) and (y == "nan").any():
         y = np.array(given, dtype=object)  # NumPy has made text of a missing value
     if y.dtype.names or (y.ndim == 2 and y.shape[1] != 1):
+        censored = next(name for name, family in FAMILIES.items() if family.is_censored)
         raise ValueError(
             f"y should be a 1d array, but has {len(y.dtype.names or y.T)} columns. Pass one target "
-            "at a time. For successes and failures, pass the proportion, with "
-            'weight_type="precision" and the trials as sample_weight. For censored times, name '
-            "their family."
+            f"at a time. For successes and failures, pass the proportion, the trials as "
+            f'sample_weight, family="{FOR_LABELS[0]}" and weight_type="precision". For censored '
+            f'times, pass family="{censored}".'
         )
     return column_or_1d(y, warn=True) if y.ndim != 1 or y.dtype.kind == "c" else y
 
@@ -108,7 +107,15 @@ def _read_pairs(y: Any) -> Objects:
         elif table.kind_of(j) == "b":
             column = np.where(np.isnan(column), np.array(None), column != 0)
         columns.append(column)
-    return np.rec.fromarrays(columns).view(np.ndarray)
+    return _paired(columns)
+
+
+def _paired(fields: list[Objects]) -> Objects:
+    return np.rec.fromarrays(fields).view(np.ndarray)
+
+
+def _fields(values: Objects) -> list[Objects]:
+    return [values[name] for name in values.dtype.names or ()] or [values]
 
 
 def _categories(y: Any) -> tuple[list[Any] | None, bool]:

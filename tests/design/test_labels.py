@@ -144,6 +144,15 @@ def test_a_level_is_the_same_as_a_number_and_as_text(formula):
             assert_allclose(selector.predict(new), fit(MIXED, y).predict(MIXED))
 
 
+def test_a_date_is_the_same_group_whatever_else_its_column_holds():
+    frame = X[["wt"]].assign(day=pd.to_datetime(CARS.cyl, unit="D").astype("datetime64[ns]"))
+    selector = fit(frame, y, random_intercepts=["day"])
+    expected = fit(frame.assign(day=CARS.cyl), y, random_intercepts=["day"])
+    timed = frame.assign(day=frame.day.mask(frame.index == 0, pd.Timestamp("2020-01-01 12:00")))
+    for new in (timed, pl.from_pandas(frame).cast({"day": pl.Date})):
+        assert_allclose(selector.predict(new)[1:], expected.predict(frame.assign(day=CARS.cyl))[1:])
+
+
 @pytest.mark.parametrize("output", ["default", "pandas"])
 @pytest.mark.parametrize("make", CONTAINERS)
 def test_an_empty_selection_keeps_its_rows(make, output):

@@ -92,7 +92,7 @@ def test_drop_refuses_what_it_cannot_mend():
     with pytest.raises(ValueError, match=r"'hp'.*not for infinity"):
         fit(X.assign(hp=np.inf), y, missing="drop")
     with pytest.raises(ValueError, match="sample_weight must be finite"):
-        fit(X, y, np.ma.masked_equal(CARS.carb, 1), missing="drop")
+        fit(X, y, np.ma.masked_equal(CARS.carb.to_numpy(), 1), missing="drop")
 
 
 @pytest.mark.parametrize("missing", ["error", "drop"])

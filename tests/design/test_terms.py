@@ -142,6 +142,8 @@ def test_a_constant_column_in_a_candidate_of_a_glm(insurance, constant, compute_
         ({"offset": "a", "formula": "a + b"}, "offset 'a' cannot also"),
         ({"formula": "y ~ a"}, "formula.*without '~'"),
         ({"formula": "a + z"}, "formula.*z"),
+        ({"formula": ". - z"}, "formula names 'z', which is no column"),
+        ({"formula": "a + `b c`"}, "formula names 'b c', which is no column"),
         ({"formula": "a + (b"}, "formula.*cannot be evaluated"),
         ({"formula": "a + np.log(b b)"}, "formula.*cannot be evaluated"),
         ({"formula": "a - 1"}, "fit_intercept=False"),
