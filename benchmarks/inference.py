@@ -1,8 +1,15 @@
 """Akaike weights, importance and averages."""
 
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
 from benchmarks.datasets import Recipe, simulate
-from benchmarks.peers import PEERS, describe
-from benchmarks.timing import best_time, duration, print_header, print_row, time_fit
+from benchmarks.peers import NOT_INSTALLED, PEERS, describe
+from benchmarks.timing import best_time, duration, print_header, print_row, time_fit, times
 from sk_aic import AICSubsetSelector
 
 
@@ -35,3 +42,33 @@ def sums(options):
         X, y = simulate(Recipe(500, 60, 0.5, 10, 2), seed)
         sampled, selector = time_fit(X, y, compute_weights=True)
         print_row(seed, *per_model, duration(sampled), f"{max(selector.importance_error_):.2g}")
+
+
+def average_in_r(X, y):
+    """MuMIn's seconds for ranking and for averaging, then each row's estimate and error."""
+    if not shutil.which("Rscript"):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(table := Path(folder, "table.csv"), np.column_stack([X, y]), delimiter=",")
+        command = ["Rscript", Path(__file__).with_suffix(".R"), table]
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if done.returncode == NOT_INSTALLED:
+        return None
+    done.check_returncode()
+    return np.loadtxt(done.stdout.splitlines())
+
+
+def averaged_intervals(options):
+    """Our time holds the whole fit. The ratio leaves out `dredge`, which R must also run."""
+    columns = ("sk-aic: fit, predict_interval", "MuMIn: model.avg, predict", "ratio", "dredge")
+    print_header("Averaged intervals for 200 rows, over 4,096 Gaussian models", "seed", *columns)
+    seed = options.seeds[-1]
+    X, y = simulate(Recipe(200, 12, 0.5, 4, 1), seed)
+    seconds, ours = best_time(lambda: AICSubsetSelector(average=True).fit(X, y).predict_interval(X))
+    if (printed := average_in_r(X, y)) is None:
+        print_row(seed, duration(seconds), "skipped: not installed", "", "")
+        return
+    (ranking, averaging), theirs = printed[0], printed[1:].T
+    np.testing.assert_allclose([ours["estimate"], ours["std_error"]], theirs, rtol=1e-7, atol=1e-9)
+    peer = duration(averaging), times(averaging / seconds), duration(ranking)
+    print_row(seed, duration(seconds), *peer)

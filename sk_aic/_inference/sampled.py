@@ -5,6 +5,7 @@ and reweighted. For least squares itself all those weights are equal. The spread
 chains gives the Monte Carlo error.
 """
 
+from math import hypot
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +33,10 @@ FEWEST_CHAINS = 8  # that must finish in time for an error to mean anything
 _MOST_CHAINS = 512
 _FIRST_SHARE = 0.25  # of the budget, for the chains that always run
 _FEWEST_DRAWS, _MOST_DRAWS = 4, 64  # a chain
-_PILOT_CHAINS, _PILOT_SHARE = 8, 0.1
+_ENOUGH_DRAWS = 12  # to refit, if they lie far apart
+_PILOT_CHAINS, _MOST_PILOT_DRAWS = 8, 32
 _FEWEST_FOR_PILOT = 500  # fits in the budget
+_BLUR = 1e-8  # is added to a smaller loss, which the tableau's rounding would swamp
 _RIDGE = 0.5  # so that a term which few pilot draws differ in is hardly corrected
 _STRAY_PRIOR = 1e-3  # a sum of squares; where draws seldom differ, their slope stays near 1
 _LEAST_EFFICIENCY = 0.2  # of reweighting; under it, the stand-in does not resemble the family
@@ -77,36 +80,36 @@ def sample(
     """`best` holds the family's ranked models."""
     rules, control, geometry = space.search_rules, budget.control, fitter.geometry
     problem = stand_in_near(fitter, rules, best.members[0], control)
+    is_blurred = fitter.is_own_stand_in and best.r2[0] > 1 - _BLUR
+    problem.gram[-1, len(problem.gram) - 1] += is_blurred * _BLUR
     modes = ModeFinder(problem, rules, best, best_within, control).find()
     overlaps = bool((geometry.widths[geometry.entangled] > 1).any())
     problem = problem._replace(takes_redundant=overlaps)
     sampler = Sampler(problem, rules, modes, budget.seed, control)
     rank = int(geometry.widths @ best.members[0])
-    n_fits = budget.seconds / fitter.seconds_at(rank)
-    is_true = fitter.is_own_stand_in and geometry.is_independent
+    pace = _pace(fitter, sampler, rank, budget.seconds)
+    is_true = fitter.is_own_stand_in and geometry.is_independent and not is_blurred
+    n_fits = budget.seconds / pace.fitting
     has_pilot = not is_true and n_fits >= _FEWEST_FOR_PILOT
-    if has_pilot and not _can_reweight(fitter, space, sampler, best, n_fits):
+    can_reweight = not has_pilot or _can_reweight(fitter, space, sampler, best, pace)
+    if not can_reweight and n_fits >= _FEWEST_WALKING_FITS:
         with control.reserving(control.left / 4):  # for the draws' coefficients
             walkers = Walkers(fitter, space, modes, budget.seed, control)
             draws = walkers.run(min(n_fits, _MOST_WALKING_FITS))
         chains = [_reweight(fitter, space, own, 1, purpose, control) for own in draws]
         return _pool(fitter, chains, *pooled_total(draws), best)
-    chains = _run_chains(fitter, space, sampler, rank, purpose, budget)
+    chains = _run_chains(fitter, space, sampler, pace, purpose, budget)
     return _pool(fitter, chains, *sampler.log_total([chain.draws for chain in chains]), best)
 
 
-def _can_reweight(
-    fitter: Fitter, space: Space, sampler: Sampler, best: Models, n_fits: float
-) -> bool:
-    """Whether that serves better than real fits at every step, to judge by a few draws."""
-    n_draws = int(min(_PILOT_SHARE * n_fits / _PILOT_CHAINS, _MOST_DRAWS // 2))
+def _can_reweight(fitter: Fitter, space: Space, sampler: Sampler, best: Models, pace: Pace) -> bool:
+    """Whether the stand-in, once it is calibrated, serves. A few draws tell."""
+    n_draws = min(pace.n_draws, _MOST_PILOT_DRAWS)
     pilot = np.vstack([sampler.draw(n_draws, _FEWEST_SCANS).members for _ in range(_PILOT_CHAINS)])
     counted = fitter.candidates(space.only_firsts(pilot))[0]
     members = distinct(np.vstack([best.members[:_PILOT_CHAINS], counted]))
-    efficiency = 1.0 if fitter.is_own_stand_in else _calibrate(fitter, sampler, members)
-    return n_fits < _FEWEST_WALKING_FITS or (
-        efficiency >= _LEAST_EFFICIENCY and len(counted) >= _LEAST_COUNTED * len(pilot)
-    )
+    efficiency = _calibrate(fitter, sampler, members)
+    return efficiency >= _LEAST_EFFICIENCY and len(counted) >= _LEAST_COUNTED * len(pilot)
 
 
 def _calibrate(fitter: Fitter, sampler: Sampler, members: Flags) -> float:
@@ -127,10 +130,10 @@ def _calibrate(fitter: Fitter, sampler: Sampler, members: Flags) -> float:
 
 
 def _run_chains(
-    fitter: Fitter, space: Space, sampler: Sampler, rank: int, purpose: Purpose, budget: Budget
+    fitter: Fitter, space: Space, sampler: Sampler, pace: Pace, purpose: Purpose, budget: Budget
 ) -> list[Chain]:
     """Until the error is small or the budget is spent. A fitter remembers the models it has met."""
-    pace, control = _pace(fitter, sampler, rank, budget.seconds), budget.control
+    control = budget.control
     chains: list[Chain] = []
     met: set[bytes] = set()
     try:
@@ -157,7 +160,7 @@ def _pace(fitter: Fitter, sampler: Sampler, rank: int, seconds: float) -> Pace:
     per_draw = per_column * rank + scans * (per_column * size / 4 + _SECONDS_PER_TERM * n_terms)
     stride = int(np.clip(fitting / per_draw / 2, 1, _LONGEST_STRIDE))
     affordable = _FIRST_SHARE * seconds / (N_CHAINS * (fitting + stride * per_draw))
-    n_draws = int(np.clip(affordable, _FEWEST_DRAWS, _MOST_DRAWS))
+    n_draws = int(np.clip(affordable, _FEWEST_DRAWS, max(_MOST_DRAWS // stride, _ENOUGH_DRAWS)))
     return Pace(scans, stride, n_draws, n_draws * stride * per_draw, fitting)
 
 
@@ -192,12 +195,13 @@ def _pool(
         raise OutOfTime
     voters = Voters.joined([chain.voters for chain in chains])
     present, importance_error = _importance(chains)
+    unmet = 1 / sum(len(chain.draws.scores) for chain in chains)  # the share that no draw may show
     return Weighed(
         sums._replace(log_weight=log_weight, present=present, absent=1 - present),
         voters._replace(log_weights=voters.log_weights + log_weight - sums.log_weight),
         None,
         importance_error,
-        float(np.hypot(total_error, standard_error(_ratios(chains)))),
+        hypot(total_error, float(standard_error(_ratios(chains))), unmet),
         is_exact=False,
     )
 

@@ -85,11 +85,8 @@ class Aliases:
         for circuit in geometry.circuits:
             others = geometry.owner[circuit.others]
             terms = np.append(others[rules.root[others] != KEPT], geometry.owner[circuit.column])
-            if (
-                circuit.is_clear
-                and 1 < len(terms) <= _LARGEST_CIRCUIT
-                and is_swappable[terms].all()
-            ):
+            can_bind = 1 < len(terms) <= min(_LARGEST_CIRCUIT, rules.max_size + 1)
+            if circuit.is_clear and can_bind and is_swappable[terms].all():
                 capped += [
                     (np.delete(terms, t).tolist(), len(terms) - 2) for t in range(len(terms) - 1)
                 ]
