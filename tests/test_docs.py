@@ -9,8 +9,10 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from scipy.stats import expon
 
 from sk_aic import AICSubsetSelector
+from sk_aic._families import FAMILIES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -75,3 +77,17 @@ def test_only_aicc_stays_unbiased_when_k_is_half_of_n():
 def test_kullback_example_plots_three_curves_for_each_n():
     figure = example("kullback")["plot"](n_repeats=2)
     assert [len(ax.lines) for ax in figure.axes] == [3, 3]
+
+
+def test_the_documented_new_family_gets_a_proved_search(monkeypatch):
+    source = re.search(r"```python\n(.*?)```", read(ROOT / "docs/how-it-works.md"), re.DOTALL)
+    exec(source[1], names := {})
+    monkeypatch.setitem(FAMILIES, "exponential", names["Exponential"]())
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 18))
+    y = rng.exponential(np.exp(X[:, 0] - X[:, 1]))
+    selector = AICSubsetSelector(family="exponential", criterion="bic").fit(X, y)
+    assert selector.is_optimal_ and selector.best_terms_ == ("x0", "x1")
+    means = selector.predict_interval(X)["estimate"]
+    assert selector.log_likelihood_ == pytest.approx(expon.logpdf(y, scale=means).sum())
+    assert "exponential" in str(selector.summary())
