@@ -1,7 +1,9 @@
 """bootstrap_selection, against plain fits of the same resamples."""
 
+import runpy
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -285,3 +287,11 @@ def test_progress_changes_no_result(capsys):
 def test_bad_input_is_refused_at_once(selector, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         bootstrap_selection(selector, X, NORMAL, **options)
+
+
+def test_intervals_cover_a_weak_effect_where_naive_ones_do_not():
+    example = Path(__file__).parents[1] / "docs" / "examples" / "interval_coverage.py"
+    shares = runpy.run_path(str(example))["simulate"]()
+    assert shares["bootstrap"].min() > 0.9
+    assert shares.loc[0.15, "naive"] < 0.6
+    assert shares.loc[0.0, "naive, if selected"] < 0.7

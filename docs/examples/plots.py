@@ -1,4 +1,4 @@
-"""Draw the four displays for the diabetes data.
+"""Draw four of the displays for the diabetes data.
 
 Usage: python docs/examples/plots.py [picture.png]
 """

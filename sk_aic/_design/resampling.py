@@ -36,7 +36,9 @@ class Source(NamedTuple):
             counts = self.draw(seed)
             rows = np.flatnonzero(counts)
             outcomes = data.outcomes.take(rows)
-            outcomes = outcomes._replace(weights=counts[rows] * 1.0, weight_type="frequency")
+            outcomes = outcomes._replace(
+                weights=counts[rows].astype(float), weight_type="frequency"
+            )
         else:
             rows = np.repeat(np.arange(len(self.matrix)), self.draw(seed))
             outcomes = data.outcomes.take(rows)
