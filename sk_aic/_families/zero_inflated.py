@@ -79,12 +79,13 @@ class ZeroInflatedLikelihood(Likelihood):
         return self.plain.start(offset)
 
     def restarts(self) -> list[Restart]:
-        """Zeros may be explained by low means, or by π. Start once from each."""
-        own = [extra.start for extra in self.plain.extras]
-        return [
-            Restart(np.array([*own, self.all_zeros + 3]), self.plain),
-            Restart(np.array([*(start + 1 for start in own), self.all_zeros]), self.without_zeros),
+        """Zeros may be explained by low means, or by π; and any θ may be near its limit."""
+        own, far = np.array([(extra.start, extra.far) for extra in self.plain.extras]).reshape(-1, 2).T
+        restarts = [
+            Restart(np.append(own, self.all_zeros + 3), self.plain),
+            Restart(np.append(own + 1, self.all_zeros), self.without_zeros),
         ]
+        return restarts + [Restart(np.append(far, self.all_zeros), self.without_zeros)] * len(own)
 
     def component(self, eta: Floats, extras: Floats) -> tuple[Likelihood, Floats]:
         """The counts. A zero whose mean has run off to infinity counts as one whose mean is 0."""

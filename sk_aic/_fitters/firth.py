@@ -9,12 +9,19 @@ from sk_aic._types import Floats
 
 _MAX_ITERATIONS = 200
 _CONVERGED = 1e-14  # a squared step, in standard errors
+_ROUGH = 1e-2  # likewise, for each parameter. It serves once the time has run out ...
+_LATE_WORK = 5e8  # ... and this many rows × parameters² more are spent
 _LONGEST_MOVE = 4.0  # in a linear predictor; a longer step could leave no curvature to return by
 _DIFFERENCE = 1e-2  # in standard errors; the second differences are then good to six digits
 
 
 def reduce_bias(
-    task: Task, start: Parameters, frees_extras: bool, clock: Clock, shares: Floats | None = None
+    task: Task,
+    start: Parameters,
+    frees_extras: bool,
+    clock: Clock,
+    is_late: bool,
+    shares: Floats | None = None,
 ) -> Parameters:
     """Scoring steps on the adjusted gradient, with lengths from the secant of the last two.
 
@@ -23,8 +30,10 @@ def reduce_bias(
     shape, size, values = start.coef.shape, start.coef[0].size, start.flat()
     free = values.shape[1] if frees_extras else size
     todo, (last_step, last_pull) = np.arange(len(values)), np.zeros((2, len(values), free))
+    work_left = _LATE_WORK if is_late else np.inf
     for _ in range(_MAX_ITERATIONS):
         clock.check()
+        work_left -= len(todo) * len(task.likelihood.y) * free**2
         part = task.take(todo)
         own = 1.0 if shares is None else shares[todo]
         pull, information, covariance = _adjusted_gradient(part, values[todo], shape, free, own)
@@ -32,7 +41,7 @@ def reduce_bias(
         before = last_step[todo]
         expected = (before[:, None] @ information @ before[:, :, None])[:, 0, 0]
         seen = (before * (last_pull[todo] - pull)).sum(axis=1)
-        is_done = (step * pull).sum(axis=1) < _CONVERGED
+        is_done = (step * pull).sum(axis=1) < (_CONVERGED if work_left > 0 else _ROUGH * free)
         step *= np.where(seen > 0, expected / np.maximum(seen, TINY), 1.0).clip(0.1, 4.0)[:, None]
         moves = np.abs(part.batch.predict(step[:, :size].reshape(-1, *shape[1:]))).max(axis=(1, 2))
         step /= np.maximum(moves / _LONGEST_MOVE, 1)[:, None]

@@ -63,6 +63,8 @@ class Fits(NamedTuple):
 
 
 class MaximumLikelihood(Fitter):
+    is_late = False  # whether the time has run out, so that a costly estimate may be rough
+
     def __init__(
         self,
         geometry: Geometry,
@@ -403,11 +405,11 @@ class MaximumLikelihood(Fitter):
         coef = layout.inward(self.null.coef)
         if not self.family.has_intercept:
             start = Parameters(coef, self.null.extras.repeat(len(coef), axis=0))
-            return reduce_bias(task, start, True, clock)
+            return reduce_bias(task, start, True, clock, self.is_late)
         part, shares = self.likelihood.component(task.predict(at.coef), at.extras) or (None, None)
         own = task._replace(likelihood=part or self.likelihood)
         start = Parameters(coef, at.extras[:, : len(own.likelihood.extras)])
-        return at._replace(coef=reduce_bias(own, start, False, clock, shares).coef)
+        return at._replace(coef=reduce_bias(own, start, False, clock, self.is_late, shares).coef)
 
     def _at_estimates(self, active: Flags, fits: Fits) -> Iterator[tuple[Layout, Task, Parameters]]:
         with np.errstate(all="ignore"):

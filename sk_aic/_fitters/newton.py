@@ -75,6 +75,10 @@ class Maximum(NamedTuple):
     converged: Flags
     separated: Flags  # the loss has converged, but the coefficients have no limit
 
+    @property
+    def parameters(self) -> Parameters:
+        return Parameters(self.coef, self.extras)
+
     def improve(self, models: Ints, rival: "Maximum", margin: Floats) -> None:
         """Take the rival's fits of these models where they are better."""
         is_rescue = rival.converged & ~self.converged[models]
@@ -137,7 +141,7 @@ def maximise(
         ahead = newton_move(own, point, trial[:, size:], hold)
         wanted = np.maximum(likelihood.tolerance(point.loss), tolerance)
         step[moved], is_done = _next_step(ahead, gain[moved], wanted, trial[:, :size])
-        is_done |= (ahead.gain < tolerance) | (point.loss < separated_loss)
+        is_done |= (np.abs(ahead.gain) < tolerance) | (point.loss < separated_loss)
         values[moved], loss[moved], gain[moved] = trial, point.loss, ahead.gain
         hessian[moved], slope[moved], converged[moved] = ahead.hessian, ahead.slope, is_done
         if is_done.any():
@@ -215,7 +219,9 @@ def _solve(matrices: Floats, pulls: Floats, is_concave: bool) -> Floats:
     with suppress(np.linalg.LinAlgError):  # one of the batch is singular, or curves upwards
         if not is_concave:
             np.linalg.cholesky(matrices)
-        return np.linalg.solve(matrices, pulls).astype(float, copy=False)
+        moves = np.linalg.solve(matrices, pulls).astype(float, copy=False)
+        if not ((moves[:, :, 0] * pulls[:, :, 0]).sum(axis=1) < 0).any():  # as rounding can make it
+            return moves
     values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
     sizes = np.abs(values)
     sizes = np.maximum(sizes, EPSILON * sizes.max(axis=1, keepdims=True, initial=TINY))

@@ -8,6 +8,7 @@ from sk_aic._fitters.profile import Floors, Lattice
 from sk_aic._types import Flags, Floats, Ints
 
 _ROUGH = 1e-2  # a fit that only guides another may stop when it has this little left to gain
+_NEAR = 0.3  # in the loss: about half a standard error from a peak
 
 
 def search_theta(
@@ -42,20 +43,24 @@ def search_theta(
 
 def restart(task: Task, best: Maximum, safe: Floats, clock: Clock) -> None:
     """Climb again from each of the likelihood's other starts. Improves `best` in place."""
-    models = np.arange(len(safe))
-    for extras, guide in task.likelihood.restarts():
-        extras = np.tile(extras, (len(safe), 1))
-        guiding = Parameters(safe, extras[:, : len((guide or task.likelihood).extras)])
-        led = maximise(
-            task._replace(likelihood=guide or task.likelihood),
-            guiding,
-            clock,
-            hold=True,
-            tolerance=_ROUGH,
-        )
-        fit = maximise(task, Parameters(safe, extras), clock, Parameters(led.coef, extras))
-        best.improve(
-            models,
-            fit,
-            task.likelihood.rounding(fit.loss) + 100 * task.likelihood.tolerance(fit.loss),
-        )
+    likelihood = task.likelihood
+    for own, guide in likelihood.restarts():
+        start, guiding = Parameters(safe, np.tile(own, (len(safe), 1))), guide or likelihood
+        held = Parameters(safe, start.extras[:, : len(guiding.extras)])
+        led = maximise(task._replace(likelihood=guiding), held, clock, hold=True, tolerance=_NEAR)
+        rough = maximise(task, start, clock, start._replace(coef=led.coef), tolerance=_NEAR)
+        models = np.flatnonzero(~_is_same_peak(rough, best, likelihood.are_free(best.extras)))
+        if len(models):
+            fit = maximise(task.take(models), rough.parameters.take(models), clock)
+            margin = likelihood.rounding(fit.loss) + 100 * likelihood.tolerance(fit.loss)
+            best.improve(models, fit, margin)
+
+
+def _is_same_peak(rough: Maximum, best: Maximum, are_free: Flags) -> Flags:
+    """Whether a climb is so close to the peak, by the curvature at both, that it will end there."""
+    is_on_its_way = ~are_free & (rough.slope > 0)  # to the boundary that the peak is at
+    extras = np.where(is_on_its_way, 0.0, rough.extras - best.extras)
+    way = Parameters(rough.coef - best.coef, extras).flat()[:, None]
+    own, other = ((way @ fit.hessian @ way.swapaxes(1, 2))[:, 0, 0] for fit in (rough, best))
+    is_close = (np.maximum(own, other) < 2 * _NEAR) & (np.abs(own - other) < _NEAR / 2)
+    return is_close & best.converged & (rough.loss > best.loss - _ROUGH)
