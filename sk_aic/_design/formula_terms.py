@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -77,6 +78,8 @@ def formula_terms(text: str, names: list[str], reserved: Collection[int]) -> tup
             f"The grouping or offset {names[clashes[0]]!r} cannot also be in the formula."
         )
     labels = [without_aliases(names, label(term.factors)) for term in terms]
+    if clashing := [name for name, count in Counter(labels).items() if count > 1]:
+        raise ValueError(f"formula has two terms called {clashing[0]!r}. Rename that column of X.")
     return Terms(labels, inputs, _marginality(terms), partial(_find_term, terms, names)), aliased
 
 

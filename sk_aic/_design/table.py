@@ -318,7 +318,8 @@ def _read_pandas(values: Any, name: str) -> Floats | Labels:
     if isinstance(values, pd.Categorical):
         codes, used = pd.factorize(values.codes, sort=True)
         levels = values.categories[used[used >= 0]].tolist()
-        return Labels(codes - (used[0] < 0), [*map(plain, levels)], True)
+        narrow = (codes - (used[0] < 0)).astype(values.codes.dtype)
+        return Labels(narrow, [*map(plain, levels)], True)
     if values.dtype == object and not _holds_text(values):
         return _as_numbers(values, name)
     codes, distinct = pd.factorize(values)

@@ -191,6 +191,11 @@ def test_a_formula_is_not_the_name_of_a_term(X, y, reference):
         AICSubsetSelector(formula="x * z", always_include=[reference]).fit(X, y)
 
 
+def test_a_column_may_not_have_the_name_of_another_term(X, y):
+    with pytest.raises(ValueError, match="two terms called 'x:z'"):
+        AICSubsetSelector(formula="x * z + `x:z`").fit(X.rename(columns={"k": "x:z"}), y)
+
+
 def test_a_column_may_be_called_np(X, y):
     renamed = X.rename(columns={"x": "np"})
     assert_fits(largest("np.log(np)", renamed, y), renamed, y, np.log(X[["x"]]).assign(one=1))
