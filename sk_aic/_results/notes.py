@@ -51,6 +51,8 @@ def separating_terms(run: Run, models: Models) -> list[str]:
 def ambiguous_columns(run: Run) -> list[int]:
     """The design columns whose coefficient means different things in different models."""
     geometry, design = run.fitter.geometry, run.data.design
+    if not (geometry.circuits or design.empty_cells):
+        return []
     columns = {
         int(c)
         for circuit in geometry.circuits
@@ -179,6 +181,8 @@ def _about_large_models(run: Run) -> Iterator[str]:
 
 def _about_separation(run: Run) -> Iterator[str]:
     selected, kept = run.ranked.selected, run.ranked.models
+    if not (selected.status[0] or np.count_nonzero(kept.status)):
+        return
     if selected.status[0] % BOUNDARY == SEPARATION:
         where, models = "the selected model", selected
     elif (rows := np.flatnonzero(kept.status % BOUNDARY == SEPARATION)).size:

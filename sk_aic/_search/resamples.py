@@ -18,7 +18,7 @@ from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats, Ints
 
 # Up to these, one resample is quicker here than in a search of its own.
-_MOST_COLUMNS, _MOST_CELLS = 40, 2**18
+_MOST_COLUMNS, _MOST_CELLS = 40, 2**19
 _BATCH_CELLS = 2**20  # a batch should stay in the processor's cache
 _MOST_IN_BATCH = 64
 _NEARLY_TIED = 1e-5  # ten times the error that a Gram matrix may leave in a score
