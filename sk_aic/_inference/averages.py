@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_aic._fitters.base import Fitter
-from sk_aic._inference.sums import Weighed, full_average, log_sum_exp, merge
+from sk_aic._inference.sums import Sampled, Weighed, full_average, log_sum_exp, merge
 from sk_aic._types import Floats
 
 
@@ -23,32 +23,33 @@ def combine(fitters: list[Fitter], weighed: list[Weighed | None], selected: Fitt
     """Coefficients are averaged over the families that share the selected model's link."""
     pairs = [(fitter, part) for fitter, part in zip(fitters, weighed, strict=True) if part]
     parts = [part for _, part in pairs]
+    alike = [part.sums for fitter, part in pairs if fitter.family.link == selected.family.link]
+    sums = merge(selected.geometry, alike)
     log_weights = np.array([part.sums.log_weight for part in parts])
     log_total = log_sum_exp(log_weights)
     shares = np.exp(log_weights - log_total)
-    present = np.array([part.sums.present for part in parts])
-    importance = np.minimum(shares @ present, 1.0)
-    variance = sum(
-        share**2 * (part.importance_error**2 + (part.weight_error * (own - importance)) ** 2)
-        for share, part, own in zip(shares, parts, present, strict=True)
-    )
-    weight_error = float(np.linalg.norm(shares * [part.weight_error for part in parts]))
-    alike = [part.sums for fitter, part in pairs if fitter.family.link == selected.family.link]
-    sums = merge(selected.geometry, alike)
-    is_exact = all(part.is_exact for part in parts)
-    conditional = sums.mean, sums.variance
-    if not is_exact:  # a term that no draw held has no conditional average
-        is_unseen = (sums.mean == 0) & (sums.variance == 0)
+    own = [part.sampled or Sampled(part.sums.present, 0 * part.sums.present, 0.0) for part in parts]
+    importance = np.minimum(shares @ [part.importance for part in own], 1.0)
+    is_exact, conditional = not any(part.sampled for part in parts), (sums.mean, sums.variance)
+    errors = np.zeros(len(importance)), 0.0
+    if not is_exact:
+        errors = _monte_carlo_errors(own, shares, importance)
+        is_unseen = (sums.mean == 0) & (sums.variance == 0)  # no draw held its term
         conditional = (
             np.where(is_unseen, np.nan, sums.mean),
             np.where(is_unseen, np.nan, sums.variance),
         )
-    return Averages(
-        log_total,
-        importance,
-        np.sqrt(variance),
-        weight_error,
-        is_exact,
-        full_average(sums, selected.geometry),
-        conditional,
-    )
+    full = full_average(sums, selected.geometry)
+    return Averages(log_total, importance, *errors, is_exact, full, conditional)
+
+
+def _monte_carlo_errors(
+    parts: list[Sampled], shares: Floats, importance: Floats
+) -> tuple[Floats, float]:
+    """Of the importance and of the weights. An error in a family's total shifts both."""
+    variances = [
+        part.importance_error**2 + (part.weight_error * (part.importance - importance)) ** 2
+        for part in parts
+    ]
+    weight_error = np.linalg.norm(shares * [part.weight_error for part in parts])
+    return np.sqrt(shares**2 @ variances), float(weight_error)

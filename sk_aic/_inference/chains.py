@@ -80,10 +80,8 @@ class Sampler:
                 chains.append(self.draw(n_draws, _STAGE_THINNING, self.rules._replace(root=root)))
 
     def _chain(self, start: States, n_draws: int, thinning: int, seed: int) -> Chain:
-        draws, dice = (
-            np.empty((n_draws, len(start)), dtype=np.int8),
-            np.array([seed], dtype=np.uint64),
-        )
+        draws = np.empty((n_draws, len(start)), dtype=np.int8)
+        dice = np.array([seed], dtype=np.uint64)
         return Chain(
             self.anchor,
             start,

@@ -22,7 +22,16 @@ from sk_aic._inference.chains import (
 )
 from sk_aic._inference.metropolis import Walkers
 from sk_aic._inference.modes import BestWithin, ModeFinder
-from sk_aic._inference.sums import Purpose, Sums, Voters, Weighed, log_sum_exp, merge, sum_models
+from sk_aic._inference.sums import (
+    Purpose,
+    Sampled,
+    Sums,
+    Voters,
+    Weighed,
+    log_sum_exp,
+    merge,
+    sum_models,
+)
 from sk_aic._linalg.dependence import distinct, unique_rows
 from sk_aic._search.guesses import stand_in_near
 from sk_aic._subsets.ranking import Models
@@ -194,15 +203,13 @@ def _pool(
     if not np.isfinite(log_weight + sums.log_weight):
         raise OutOfTime
     voters = Voters.joined([chain.voters for chain in chains])
-    present, importance_error = _importance(chains)
-    unmet = 1 / sum(len(chain.draws.scores) for chain in chains)  # the share that no draw may show
+    unmet = 1 / sum(len(chain.draws.scores) for chain in chains)  # a share that no draw may show
+    weight_error = hypot(total_error, float(standard_error(_ratios(chains))), unmet)
     return Weighed(
-        sums._replace(log_weight=log_weight, present=present, absent=1 - present),
+        sums._replace(log_weight=log_weight),
         voters._replace(log_weights=voters.log_weights + log_weight - sums.log_weight),
         None,
-        importance_error,
-        hypot(total_error, float(standard_error(_ratios(chains))), unmet),
-        is_exact=False,
+        Sampled(*_importance(chains), weight_error),
     )
 
 

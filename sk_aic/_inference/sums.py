@@ -52,15 +52,21 @@ class Sums(NamedTuple):
     variance: Floats  # likewise: Σ w (se² + (b − mean)²)
 
 
+class Sampled(NamedTuple):
+    """What sampling adds. Its `Sums` are the draws' own, so that they agree with predictions."""
+
+    importance: Floats  # a better estimate than their `present`
+    importance_error: Floats
+    weight_error: float  # relative, and common to the weights of all its models
+
+
 class Weighed(NamedTuple):
     """One family's."""
 
     sums: Sums
     voters: Voters | LinearAverage | None
     n_models: int | None  # if all were seen
-    importance_error: Floats | float = 0.0
-    weight_error: float = 0.0  # relative, and common to the weights of all its models
-    is_exact: bool = True
+    sampled: Sampled | None = None
 
 
 def log_sum_exp(values: Floats) -> float:
@@ -69,16 +75,15 @@ def log_sum_exp(values: Floats) -> float:
 
 def by_coefficient(per_term: np.ndarray, geometry: Geometry, intercept: float) -> Floats:
     """Spread values along the last axis from terms to coefficients."""
-    first = np.full((*per_term.shape[:-1], 1), intercept)
-    return np.concatenate([first, per_term[..., geometry.owner]], axis=-1)
+    spread = np.empty((*per_term.shape[:-1], 1 + geometry.n_columns))
+    spread[..., 0], spread[..., 1:] = intercept, per_term.take(geometry.owner, axis=-1)
+    return spread
 
 
 def sum_models(fitter: Fitter, voters: Voters, purpose: Purpose) -> Sums:
     """Each model is a set of its own, with all of the share or none."""
-    present, (coef, variance, extras, shift_variance) = (
-        voters.members.astype(float),
-        voters.estimates,
-    )
+    present = voters.members.astype(float)
+    coef, variance, extras, shift_variance = voters.estimates
     if purpose.shifts_to_mean:
         coef, variance = coef.copy(), variance.copy()
         coef[:, 0, 0] += fitter.family.mean_shift(extras)

@@ -29,13 +29,13 @@ def fitted_state(run: Run, clock: Clock) -> Fitted:
     averages = combine(run.problem.fitters, run.weighed, fitter) if run.weighed else None
     coefficients = _coefficient_tables(run, estimates, averages)
     predictor, coef = _predictor(run, estimates, averages, coefficients["best"]["df"])
-    terms, support = (
-        selected.members[0].nonzero()[0].tolist(),
-        np.zeros(run.data.table.n_columns, dtype=bool),
-    )
+    terms = selected.members[0].nonzero()[0].tolist()
+    support = np.zeros(run.data.table.n_columns, dtype=bool)
     support[[j for term in terms for j in run.data.candidates.terms.inputs[term]]] = True
     log_likelihood, unknown = float(selected.log_likelihood[0]), np.full(len(names), np.nan)
-    coef = in_data_units(run, coef)
+    coef = _in_data_units(run, coef)
+    is_exact_fit = selected.status[0] % BOUNDARY == EXACT_FIT
+    log_total = averages.log_total if averages else np.nan
     state = Fitted(
         n_features_in_=run.data.table.n_columns,
         support_=support,
@@ -43,19 +43,12 @@ def fitted_state(run: Run, clock: Clock) -> Fitted:
         best_terms_=tuple(names[term] for term in terms),
         family_=fitter.family.name,
         aic_=2 * (int(selected.k[0]) - (run.options.criterion in QUASI)) - 2 * log_likelihood,
-        criterion_value_=-np.inf
-        if selected.status[0] % BOUNDARY == EXACT_FIT
-        else float(selected.score[0]),
+        criterion_value_=-np.inf if is_exact_fit else float(selected.score[0]),
         log_likelihood_=log_likelihood,
         is_optimal_=run.is_proved,
         optimality_gap_=float(run.ranked.gap),
         max_features_=run.problem.space.rules.max_size,
-        results_=results_table(
-            run.ranked.models,
-            run.problem.fitters,
-            names,
-            averages.log_total if averages else np.nan,
-        ),
+        results_=results_table(run.ranked.models, run.problem.fitters, names, log_total),
         coef_=coef[0, 1:] if len(coef) == 1 else np.pad(coef[:, 1:], [(1, 0), (0, 0)]),
         intercept_=float(coef[0, 0]) if len(coef) == 1 else np.append(0.0, coef[:, 0]),
         coef_names_=np.array(run.data.design.column_names, dtype=object),
@@ -72,7 +65,7 @@ def fitted_state(run: Run, clock: Clock) -> Fitted:
     return state
 
 
-def in_data_units(run: Run, coef: Floats) -> Floats:
+def _in_data_units(run: Run, coef: Floats) -> Floats:
     """From the layout of `Estimates` to (intercept, design columns), with 1 for an offset."""
     design, geometry, offset = run.data.design, run.fitter.geometry, run.data.offset_column
     spread = np.zeros((len(coef), 1 + len(design.column_names)))
@@ -80,9 +73,8 @@ def in_data_units(run: Run, coef: Floats) -> Floats:
     spread[:, 1 + geometry.columns] = coef[:, 1:] / geometry.scale[:-1]
     if offset is not None and design.coding["formula"] is None:
         levels, first = design.coding["levels"], design.coding["first_level"]
-        spread[:, 1 + sum(len(levels[j]) - first if j in levels else 1 for j in range(offset))] = (
-            1.0
-        )
+        n_before = sum(len(levels[j]) - first if j in levels else 1 for j in range(offset))
+        spread[:, 1 + n_before] = 1.0
     return spread
 
 
@@ -109,10 +101,8 @@ def _add_family_attributes(state: Fitted, run: Run) -> None:
     if family.thresholds(classes):
         component = state["_predictor"]["components"][0]
         state["thresholds_"] = component["weights"] @ component["extras"]
-    members, no_columns = (
-        run.ranked.selected.members,
-        np.zeros(run.fitter.geometry.n_columns, dtype=bool),
-    )
+    members = run.ranked.selected.members
+    no_columns = np.zeros(run.fitter.geometry.n_columns, dtype=bool)
     if groupings and (effects := run.fitter.effects(members, no_columns)):
         values = iter(effects.values[0].tolist())
         state["random_variances_"] = {
@@ -151,10 +141,8 @@ def _coefficient_tables(
         _append_thresholds(tables["best"], thresholds, fitter, members, best)
     if averages:
         shown = by_coefficient(averages.importance, geometry, fitter.has_intercept) > 0
-        tables["full"], tables["conditional"] = (
-            table(shown, *averages.full),
-            table(shown, *averages.conditional),
-        )
+        tables["full"] = table(shown, *averages.full)
+        tables["conditional"] = table(shown, *averages.conditional)
     return tables
 
 
@@ -164,10 +152,8 @@ def _append_thresholds(
     geometry = fitter.geometry
     root = fitter.roots(members, np.ones(geometry.n_columns, dtype=bool))[0]
     root = root[-len(names) :] + (geometry.centre / geometry.scale)[:-1] @ root[1 : -len(names)]
-    table["name"], table["column"] = (
-        np.append(table["name"], names),
-        np.append(table["column"], [-1] * len(names)),
-    )
+    table["name"] = np.append(table["name"], names)
+    table["column"] = np.append(table["column"], [-1] * len(names))
     table["estimate"] = np.hstack([table["estimate"], public_parameters(fitter, best)[1]])
     table["std_error"] = np.hstack([table["std_error"], np.linalg.norm(root, axis=1)[None]])
 
@@ -211,24 +197,16 @@ def _facts(run: Run, estimates: Estimates, averages: Averages | None) -> Facts:
         n_contiguous = int(
             (ranked.models.score <= ranking.cutoffs(len(space.rules.root)).min()).sum()
         )
-    kind = (
-        "kept"
-        if run.options.weights_over == "kept"
-        else "exact"
-        if averages and averages.is_exact
-        else "sampled"
-    )
     all_count = all(
         f.geometry.is_independent and f.penalty[-1] < np.inf for f in run.problem.fitters
     )
-    ambiguous = notes.ambiguous_columns(run)
     return Facts(
         criterion=label(run.options.criterion),
         n=fitter.setting.n,
         k=int(ranked.selected.k[0]),
         status=fitter.status_name(ranked.selected.status[0]),
         families=[other.family.name for other in run.problem.fitters],
-        weights=kind if averages else None,
+        weights=_kind_of_weights(run, averages) if averages else None,
         is_complete=ranked.is_complete,
         n_contiguous=n_contiguous,
         has_every_size=ranking.per_size or len(ranked.models.k) < ranking.n_models,
@@ -238,9 +216,15 @@ def _facts(run: Run, estimates: Estimates, averages: Averages | None) -> Facts:
         all_are_candidates=all_count,
         dispersions=dispersions,
         deviations=_deviations(run),
-        ambiguous=ambiguous,
+        ambiguous=notes.ambiguous_columns(run),
         notes=list(notes.notes(run, details)),
     )
+
+
+def _kind_of_weights(run: Run, averages: Averages) -> str:
+    if run.options.weights_over == "kept":
+        return "kept"
+    return "exact" if averages.is_exact else "sampled"
 
 
 def _count(run: Run, all_are_candidates: bool) -> int | None:
@@ -259,20 +243,14 @@ def _count(run: Run, all_are_candidates: bool) -> int | None:
 def _deviations(run: Run) -> Floats:
     """The sample standard deviation of each numeric column."""
     geometry, design, weights = run.fitter.geometry, run.data.design, run.data.weights
-    total, n, deviations = (
-        weights.values.sum(),
-        weights.repeats.sum(),
-        np.ones(len(design.column_names)),
-    )
+    total = weights.values.sum()
+    n = weights.repeats.sum()
+    deviations = np.ones(len(design.column_names))
     spreads = geometry.scale[:-1] / np.sqrt(total)
     if not run.options.intercept:  # then the columns were not centred
         spans = row_spans(design.rows.n_rows, len(deviations))
-        means = (
-            sum(
-                weights.values[span] @ design.rows.read(span)[:, geometry.columns] for span in spans
-            )
-            / total
-        )
+        sums = sum(weights.values[span] @ design.rows.read(span) for span in spans)
+        means = np.asarray(sums)[geometry.columns] / total
         spreads = spreads * np.sqrt(np.maximum(1 - (means / spreads) ** 2, 0.0))
     deviations[geometry.columns] = spreads * np.sqrt(n / max(n - 1, 1))
     return np.where(design.is_numeric, deviations, 1.0)

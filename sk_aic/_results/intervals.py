@@ -73,10 +73,8 @@ def _of_observation(predictor: Predictor, block: Block, reach: float) -> tuple[F
     weights, centres, spreads = [], [], []
     for component, errors, models, root in _error_batches(predictor, block):
         rows, family = errors["rows"][models], FAMILIES[component["family"]]
-        eta, spread = (
-            linear_predictors(component, rows, block),
-            _observation_variance(predictor, errors, models, root, block),
-        )
+        eta = linear_predictors(component, rows, block)
+        spread = _observation_variance(predictor, errors, models, root, block)
         mean = family.mean(eta, component["extras"][rows])
         on_response = spread if family.link == IDENTITY else mean**2 * np.expm1(spread)
         variance = variance + np.tensordot(errors["weights"][models], on_response, 1)

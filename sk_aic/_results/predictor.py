@@ -35,10 +35,8 @@ class Places(NamedTuple):
     def arrange(self, values: Floats, power: int = 1) -> Floats:
         """Along the last axis, from an intercept and the shown columns."""
         arranged = np.zeros((*values.shape[:-1], self.size))
-        arranged[..., 0], arranged[..., self.places] = (
-            values[..., 0],
-            values[..., 1:] / self.scale**power,
-        )
+        arranged[..., 0] = values[..., 0]
+        arranged[..., self.places] = values[..., 1:] / self.scale**power
         return arranged
 
 
@@ -127,10 +125,8 @@ def _errors(
             weights, int(min(_MOST_ERROR_CELLS / cells, seconds / fitter.seconds_at(rank)))
         )
         voters = voters.take(rows)
-    roots, size = (
-        fitter.roots(voters.members, places.shown).swapaxes(1, 2),
-        q * (1 + len(places.scale)),
-    )
+    roots = fitter.roots(voters.members, places.shown).swapaxes(1, 2)
+    size = q * (1 + len(places.scale))
     own = places.arrange(roots[:, :, :size].reshape(*roots.shape[:2], q, size // q))
     roots = np.concatenate([own.reshape(*roots.shape[:2], -1), roots[:, :, size:]], axis=2)
     effects = fitter.effects(voters.members, places.shown) if fitter.n_levels else None
@@ -163,10 +159,8 @@ def _linear_component(
     root = np.pad(vectors * np.sqrt(values.clip(0)), (1, 0))
     root[0, 0] = np.sqrt(fitter.setting.intercept * noise / fitter.total_weight)
     roots = np.pad(places.arrange(root.T).T, [(0, 1), (0, 0)])[None]
-    weights, coef = (
-        np.exp([weighed.sums.log_weight - log_total]),
-        full_average(weighed.sums, fitter.geometry)[0],
-    )
+    weights = np.exp([weighed.sums.log_weight - log_total])
+    coef = full_average(weighed.sums, fitter.geometry)[0]
     errors = Errors(
         rows=np.zeros(1, dtype=np.int64),
         weights=weights,

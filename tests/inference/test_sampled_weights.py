@@ -91,6 +91,12 @@ def test_the_seed_alone_decides_the_sample():
     assert "MC error" in str(first.summary())
 
 
+def test_the_averaged_coefficients_give_the_averaged_predictions():
+    X, y = autoregressive(12, 0.5)
+    selector = fit_sampled(X + 100, y)
+    assert_allclose(selector.predict(X + 100), selector.intercept_ + (X + 100) @ selector.coef_)
+
+
 def test_a_term_never_drawn_has_no_conditional_average():
     X, y = autoregressive(10, 0.0)
     selector = fit_sampled(X, y + 9 * X[:, 1], criterion=40)
