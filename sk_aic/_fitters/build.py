@@ -54,6 +54,7 @@ def maximum_likelihood(data: Dataset, setting: Setting, clock: Clock = NEVER) ->
     assert isinstance(family, NewtonFamily)
     check_coefficients(family.n_predictors(response) * len(data.design.column_names), family.name)
     geometry = geometry_of(data, response.values, setting.intercept)
+    _check_single_outcomes(data)
 
     def make(variant: NewtonFamily) -> MaximumLikelihood:
         likelihood, columns = variant.likelihood(response, data.weights), _columns(data, geometry)
@@ -83,6 +84,17 @@ def maximum_likelihood(data: Dataset, setting: Setting, clock: Clock = NEVER) ->
                 "every term, which has no residual degree of freedom or does not converge."
             )
     return fitter
+
+
+def _check_single_outcomes(data: Dataset) -> None:
+    response = data.response
+    if not data.groupings or response.classes is None or response.is_proportion:
+        return
+    if len(data.groupings[0].levels) == len(response.values):
+        raise ValueError(
+            f"random_intercepts names {data.groupings[0].name!r}, which has one row per level. "
+            "A single class label says nothing of the variance between the levels."
+        )
 
 
 def _normal_target(data: Dataset, setting: Setting) -> tuple[Floats, float]:

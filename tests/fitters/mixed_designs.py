@@ -6,7 +6,7 @@ from scipy.special import expit
 
 KINDS = (
     *("plain", "no_variance", "singletons", "two_slopes", "two_sizes", "trap", "rare_level"),
-    *("separation", "nested", "crossed"),
+    *("separation", "nested", "crossed", "crossed_slopes"),
 )
 
 
@@ -26,7 +26,7 @@ def make(kind, family, seed, n_terms=4):
     X["g"] = group
     if kind == "no_variance":
         effects[:] = 0
-    elif kind == "two_slopes":  # x0's slope between the groups is not that within them
+    elif kind.endswith("slopes"):  # x0's slope between the groups is not that within them
         between, within = rng.normal(size=len(sizes)), rng.normal(size=n) * rng.uniform(0.1, 0.3)
         X["x0"], eta = between[group] + within, eta / 2 + rng.uniform(3, 8) * within
         effects = -rng.uniform(0, 1) * between
@@ -40,7 +40,7 @@ def make(kind, family, seed, n_terms=4):
     elif kind == "separation":
         X["x0"] = (np.arange(n) % 6 == 0).astype(float)
         eta = eta - 30 * X["x0"].to_numpy() * (family not in ("gaussian", "lognormal"))
-    elif kind in ("nested", "crossed"):
+    if kind in ("nested", "crossed", "crossed_slopes"):
         X["h"] = group // 3 if kind == "nested" else rng.permutation(np.arange(n) % 4)
         eta = eta + rng.choice([0, 0.8]) * rng.normal(size=4)[X["h"]]
     y = response(family, (eta + effects[group]).clip(max=5), rng)

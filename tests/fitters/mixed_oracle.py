@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit, gammaln
 
-_STARTS = (0.03, 0.3, 1.5, 8.0)  # standard deviations
+_STARTS = (0.05, 1.0, 8.0)  # standard deviations
 
 
 def table(X, y, family, groupings, **given):
@@ -58,7 +58,7 @@ def _normal(design, y, blocks, weights):
     sides = [np.roll(padded, way, along) for way in (-1, 1) for along in range(values.ndim)]
     is_lowest = (padded <= np.min(sides, axis=0))[(slice(1, -1),) * values.ndim]
     starts = grid[is_lowest.ravel()]
-    return min(_polish(lambda x: deviances(np.sinh(x)), np.arcsinh(start)) for start in starts)
+    return min(_polish(lambda x: deviances(np.sinh(x)), np.arcsinh(start)).fun for start in starts)
 
 
 def _laplace(design, y, family, blocks, weights, offset):
@@ -85,8 +85,14 @@ def _laplace(design, y, family, blocks, weights, offset):
 
     rough = 4 * y - 2 if family == "binomial" else np.log(y + 0.5)
     coef = [*basis.T @ (rough - offset) / len(y), *[1.0] * (family == "negative_binomial")]
-    starts = product(_STARTS if count == 1 else _STARTS[::2], repeat=count)
-    return min(_polish(deviances, np.append(coef, np.arcsinh(start))) for start in starts)
+    starts = product(_STARTS if count == 1 else _STARTS[:2], repeat=count)
+
+    def climb(start):
+        """The deviations are held at first, or every start would end at the same peak."""
+        held = _polish(lambda x: deviances(np.hstack([x, [start] * len(x)])), np.array(coef), 0.3)
+        return _polish(deviances, np.append(held.x, start)).fun
+
+    return min(climb(np.arcsinh(start)) for start in starts)
 
 
 def _rows(family, y, weights, eta, log_theta):
@@ -106,7 +112,7 @@ def _rows(family, y, weights, eta, log_theta):
     return value, (y - mean) * rest, (y + theta) * rest * mean / (theta + mean)
 
 
-def _polish(deviances, start):
+def _polish(deviances, start, slope=1e-4):
     """BFGS on central differences, which `deviances` takes as one batch."""
     moves = 1e-5 * np.eye(len(start))
 
@@ -120,4 +126,4 @@ def _polish(deviances, start):
         return values[0], np.subtract(*values[1:].reshape(2, -1)) / 2e-5
 
     with np.errstate(all="ignore"):
-        return minimize(with_gradient, start, jac=True, options={"gtol": 1e-5}).fun
+        return minimize(with_gradient, start, jac=True, options={"gtol": slope})

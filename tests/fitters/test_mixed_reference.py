@@ -75,7 +75,7 @@ def test_a_known_group_adds_its_effect_and_a_new_one_nothing(case):
     known = X.iloc[[0, -1]]
     new = known.assign(**{name: known[name] * 1000 for name in expected["variances"]})
     link = {"gaussian": lambda mean: mean, "binomial": logit}.get(selector.family, np.log)
-    shift = selector.sigma2_ / 2 if selector.family == "lognormal" else 0.0
+    shift = selector.variance_ / 2 if selector.family == "lognormal" else 0.0
     for name, rows in (("known", known), ("new", new)):
         eta = link(selector.predict_interval(rows)["estimate"]) - shift
         assert_allclose(eta, expected[name], rtol=1e-4, atol=1e-4)

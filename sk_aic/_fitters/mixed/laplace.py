@@ -163,10 +163,13 @@ class LaplaceLikelihood(Likelihood):
         by_grouping = precision.leverages() * curvature[:, None]
         half_leverage = 0.5 * precision.deviations[:, None] @ by_grouping
         pulls = half_leverage * self.plain.curvature_slopes(eta, self.split(extras)[0])
-        reply = precision.solve_one(precision.scales * groupings.sums(pulls[:, 0]))
+        # What is left of u's own gradient is taken off too: large counts would magnify it.
+        by_level = groupings.sums(residual)
+        left = precision.scales * by_level - u
+        reply = precision.solve_one(precision.scales * groupings.sums(pulls[:, 0]) - left)
         relief = groupings.spread(precision.scales * reply)
         whole = residual - pulls[:, 0] + curvature * relief
-        by_level = u * groupings.sums(whole) - reply * groupings.sums(residual)
+        by_level = u * groupings.sums(whole) - reply * by_level
         slope = np.add.reduceat(by_level, groupings.starts, axis=1) - by_grouping.sum(axis=2)
         slope *= np.cosh(extras[:, self.n_plain :])
         if point.in_extras is not None:
@@ -193,12 +196,13 @@ class NearbyLikelihood(LaplaceLikelihood):
 
     def __init__(self, likelihood: LaplaceLikelihood, eta: Floats, extras: Floats) -> None:
         vars(self).update(vars(likelihood))
-        self.centre = self.modes(eta, extras)
+        centre = self.modes(eta, extras)
+        self.u, self.point = centre.u, self.point_at(centre, eta, extras)
 
     def information(self, eta: Floats, extras: Floats) -> Point:
-        return self.point_at(self.centre, eta, extras)
+        return self.point
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
-        loss, residual, slope, *_ = self.gradient(self.modes(eta, extras, self.centre.u), extras)
+        loss, residual, slope, *_ = self.gradient(self.modes(eta, extras, self.u), extras)
         unused = np.empty(0)
         return Point(loss, residual[:, None], unused, InExtras(slope, unused, unused))

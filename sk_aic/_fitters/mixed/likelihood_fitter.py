@@ -15,6 +15,8 @@ from sk_aic._linalg.tolerances import HUGE
 from sk_aic._subsets.ranking import concatenate
 from sk_aic._types import Flags, Floats
 
+_UNBOUNDED_ERROR = 300.0  # of a standardised coefficient, as under separation
+
 
 class MixedLikelihoodFitter(MaximumLikelihood):
     likelihood: LaplaceLikelihood
@@ -61,5 +63,13 @@ class MixedLikelihoodFitter(MaximumLikelihood):
         loss: Floats,
         hessian: Floats | None = None,
     ) -> Floats:
+        """With several groupings the Hessian needs differences, which fail in a diverging fit."""
         nearby = NearbyLikelihood(self.likelihood, task.predict(at.coef), at.extras)
-        return super()._root(layout, task._replace(likelihood=nearby), at, loss)
+        task = task._replace(likelihood=nearby)
+        nearby.has_exact_hessian = True
+        root = super()._root(layout, task, at, loss)
+        if self.likelihood.groupings.n_further == 0:
+            return root
+        nearby.has_exact_hessian = False
+        is_bounded = np.abs(root).max(axis=(1, 2), keepdims=True) < _UNBOUNDED_ERROR
+        return np.where(is_bounded, super()._root(layout, task, at, loss), root)

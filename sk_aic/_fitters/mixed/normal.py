@@ -123,7 +123,7 @@ class MixedLeastSquares(NormalFitter):
             sums = self.groupings.sums(curvature * (y - coef @ self.columns[:-1]))
             modes = precision.solve_one(precision.scales * sums)
             parts.append(precision.effects(modes, (shown * curvature)[None]))
-        return concatenate(parts)
+        return concatenate(parts)._replace(spreads=squares[:, None] / self.n * ratios)
 
     def least_losses(self, members: Flags, clock: Clock) -> Floats:
         active, losses = self.geometry.active_columns(members)[0], np.zeros(len(members))
@@ -176,9 +176,7 @@ class MixedLeastSquares(NormalFitter):
         return self._memory.recall(active, compute)
 
     def _losses(self, peaks: Peaks) -> Floats:
-        """If the effects leave no residual, the likelihood has no bound."""
-        losses = np.exp(peaks.value / self.n) * (1 - LOSS_ROUNDING)
-        return np.where((peaks.log_theta <= LOWEST).any(axis=1), 0.0, losses)
+        return np.exp(peaks.value / self.n) * (1 - LOSS_ROUNDING)
 
     def _order(self, active: Flags) -> Ints:
         sides = [np.full((len(active), 1), flag) for flag in (self.setting.intercept, True)]
@@ -198,12 +196,20 @@ class MixedLeastSquares(NormalFitter):
         best = self._climb(order, np.tile(self.start, (len(order), 1)), clock)
         if self.lattice is not None:
             self._search_theta(self.lattice, order, best, clock)
-            return best
+        else:
+            self._restart(order, best, clock)
+        if self.rows.may_fit_exactly:  # with no residual, the likelihood has no bound
+            squares = self.rows.triangles(order, best.log_theta)[:, -1, -1] ** 2
+            is_exact = (squares <= self.floor) | (best.log_theta <= LOWEST).any(axis=1)
+            best.value[is_exact] = self.n * (np.log(self.floor) - 1)
+        return best
+
+    def _restart(self, order: Ints, best: Peaks, clock: Clock) -> None:
+        """With each grouping in turn mattering most, and with none mattering much."""
         count = len(self.start)
         for corner in np.where(np.eye(count + 1, count), _DOMINANT, self.kind.far - 3):
             rival = self._climb(order, np.tile(corner, (len(order), 1)), clock, best)
             best.improve(np.arange(len(order)), rival)
-        return best
 
     def _search_theta(self, lattice: Lattice, order: Ints, best: Peaks, clock: Clock) -> None:
         def hold(models: Ints, log_theta: Floats) -> tuple[Floats, Flags]:

@@ -40,6 +40,7 @@ class MixedRows:
         self.variation = float((self.free[:, -1] ** 2).sum())
         # θ and the masses are in this unit of weight.
         share = within[-1, -1] ** 2 if self.free_df >= len(columns) else self.variation
+        self.may_fit_exactly = share < _CLOSE_FIT or self.free_df < len(columns)
         share = max(share, _LEAST_SHARE)
         self.unit = weights.mean() * min(share / _CLOSE_FIT, 1.0)
         masses, means = masses / self.unit, means * np.sqrt(self.unit)
@@ -57,7 +58,7 @@ class MixedRows:
         self.row_owner[:further] = groupings.owner[groupings.n_first :]
 
     def are_saturated(self, active: Flags) -> Flags:
-        """Whether these columns and the effects would fit any y, with no bound on the likelihood."""
+        """Whether these columns and the effects fit any y, with no bound on the likelihood."""
         is_wide, columns = active.sum(axis=1) >= self.free_df, self.free[:, 1:-1]
         for row in np.flatnonzero(is_wide):
             values = np.linalg.svd(columns[:, active[row]], compute_uv=False)
