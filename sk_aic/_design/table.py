@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property, lru_cache
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -153,7 +154,8 @@ class Table:
     def _frame_column(self, j: int) -> Floats | Labels:
         assert self._dtypes is not None
         if _is_common(self._dtypes[j]) and nw.dependencies.is_pandas_dataframe(self.checked):
-            values = self.checked.iloc[:, j].values
+            X, is_named = self.checked, self.labels and self.labels[j] == self.names[j]
+            values = (X[self.names[j]] if is_named else X.iloc[:, j]).values  # iloc is slower
             return _read_pandas(values if self.rows is None else values[self.rows], self.names[j])
         return _read_series(self.series(j), self.names[j])
 
@@ -316,10 +318,11 @@ def _read_pandas(values: Any, name: str) -> Floats | Labels:
         return np.asarray(values)
     pd = nw.dependencies.get_pandas()
     if isinstance(values, pd.Categorical):
-        codes, used = pd.factorize(values.codes, sort=True)
-        levels = values.categories[used[used >= 0]].tolist()
-        narrow = (codes - (used[0] < 0)).astype(values.codes.dtype)
-        return Labels(narrow, [*map(plain, levels)], True)
+        levels, codes = values.categories.tolist(), values.codes
+        is_used = np.zeros(len(levels) + 1, dtype=bool)
+        is_used[codes] = True
+        recoded = np.append(is_used[:-1].cumsum() - 1, -1).astype(codes.dtype)
+        return Labels(recoded[codes], [*map(plain, compress(levels, is_used))], True)
     if values.dtype == object and not _holds_text(values):
         return _as_numbers(values, name)
     codes, distinct = pd.factorize(values)
