@@ -1,7 +1,6 @@
 """Tall, wide and unprovable problems."""
 
 import tracemalloc
-import warnings
 
 import pandas as pd
 import polars as pl
@@ -53,9 +52,7 @@ def unprovable(options):
     for name, (recipe, criterion) in problems.items():
         for seed in options.seeds:
             X, y = simulate(recipe, seed)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # running out of time is the point
-                seconds, selector = time_fit(X, y, criterion=criterion, max_time=1)
+            seconds, selector = time_fit(X, y, criterion=criterion, max_time=1)
             ours, max_size = selector.criterion_value_, min(selector.max_features_, 250)
             abess = run_abess(X, y, criterion=criterion, max_size=max_size)
             print_row(

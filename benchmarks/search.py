@@ -31,7 +31,7 @@ FIRST_FIT = """
 import time, numpy as np, sk_aic
 X = np.random.default_rng(0).standard_normal((200, {} + 1))
 start = time.perf_counter()
-sk_aic.AICSubsetSelector().fit(X[:, 1:], X[:, 0])
+sk_aic.AICSubsetSelector(family={!r}).fit(X[:, 1:], 1.0 * (X[:, 0] > 0))
 print(time.perf_counter() - start)
 """
 
@@ -126,10 +126,15 @@ def small(options):
 
 
 def first_fit(options):
-    print_header("The first fit of a process", "columns", "new install", "later")
-    for n_columns in (12, 40):
+    print_header("The first fit of a process", "family", "columns", "new install", "later")
+    for family, n_columns in (
+        ("gaussian", 12),
+        ("gaussian", 20),
+        ("gaussian", 40),
+        ("binomial", 25),
+    ):
         with tempfile.TemporaryDirectory() as cache:
-            command = [sys.executable, "-c", FIRST_FIT.format(n_columns)]
+            command = [sys.executable, "-c", FIRST_FIT.format(n_columns, family)]
             environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
             outputs = [subprocess.check_output(command, env=environment) for _ in range(2)]
-        print_row(n_columns, *(duration(float(output)) for output in outputs))
+        print_row(family, n_columns, *(duration(float(output)) for output in outputs))

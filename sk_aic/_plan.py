@@ -13,6 +13,7 @@ import numpy as np
 
 from sk_aic._control import Control
 from sk_aic._design.dataset import Dataset
+from sk_aic._design.resampling import Source
 from sk_aic._families.base import NormalFamily
 from sk_aic._families.likelihood import MinorisedLikelihood
 from sk_aic._families.links import IDENTITY
@@ -25,6 +26,7 @@ from sk_aic._fitters.refit import Refit
 from sk_aic._linalg.geometry import Geometry
 from sk_aic._linalg.tolerances import NEARLY_SINGULAR
 from sk_aic._options import Options
+from sk_aic._search.resamples import JointEnumeration, cells_per_resample
 from sk_aic._subsets.ranking import Ranking
 from sk_aic._subsets.space import Space
 from sk_aic._types import Flags
@@ -45,6 +47,9 @@ _AUTO_SECONDS, _MOST_SECONDS = 0.5, 40.0  # ... done for weights: unasked, and i
 
 _SMALL_WORK = 1e7  # subsets × rows × (columns / 13)²: half a second of logistic fits
 _SMALL_ALLOWANCE = 10
+
+# Up to these, a resample is quicker in a joint enumeration than in a search of its own.
+_JOINT_COLUMNS, _JOINT_CELLS = 40, 2**19
 
 _SECONDS_PER_ENUMERATED_MODEL = 2e-8
 _MOST_ANCHOR_BYTES = 2**30  # past this, the additive bound would take more memory than it is worth
@@ -129,6 +134,20 @@ def make_tree(
     if has_cells and anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES:
         return CellTree(fitter, space, fitter.least_losses(near[None], control)[0], views)
     return MonotoneTree(fitter, space)
+
+
+def joint_enumeration(
+    options: Options, fitters: list[Fitter], space: Space, source: Source
+) -> JointEnumeration | None:
+    """For a bootstrap, if the problem is small and every resample has the same n and candidates."""
+    fitter, geometry, weights = fitters[0], fitters[0].geometry, fitters[0].setting.weights
+    if len(fitters) > 1 or options.parsimony_margin > 0 or not isinstance(fitter, LeastSquares):
+        return None
+    if not geometry.is_independent or (weights.are_given and weights.kind == "sampling"):
+        return None
+    if geometry.n_columns > _JOINT_COLUMNS or cells_per_resample(fitter, space) > _JOINT_CELLS:
+        return None
+    return JointEnumeration(fitter, space, source)
 
 
 def choose_weighing(options: Options, fitters: list[Fitter], space: Space) -> list[Method | None]:

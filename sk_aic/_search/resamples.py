@@ -10,15 +10,12 @@ import numpy as np
 
 from sk_aic._design.resampling import Source
 from sk_aic._families.base import NormalFamily
-from sk_aic._fitters.base import Fitter
 from sk_aic._fitters.least_squares import LeastSquares
 from sk_aic._linalg.tolerances import gram_is_accurate
 from sk_aic._subsets.rules import KEPT, OPEN, list_subsets
 from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats, Ints
 
-# Up to these, one resample is quicker here than in a search of its own.
-_MOST_COLUMNS, _MOST_CELLS = 40, 2**19
 _BATCH_CELLS = 2**20  # a batch should stay in the processor's cache
 _MOST_IN_BATCH = 64
 _NEARLY_TIED = 1e-5  # ten times the error that a Gram matrix may leave in a score
@@ -120,16 +117,8 @@ class JointEnumeration:
         return coef
 
 
-def joint_enumeration(fitter: Fitter, space: Space, source: Source) -> JointEnumeration | None:
-    """None unless the problem is small, and every resample has the same n and candidates."""
-    if not (isinstance(fitter, LeastSquares) and fitter.geometry.is_independent):
-        return None
-    weights = fitter.setting.weights
-    if weights.are_given and weights.kind == "sampling":
-        return None
-    is_small = len(fitter.geometry.owner) <= _MOST_COLUMNS
-    is_small = is_small and _cells(_shapes(fitter, space)) <= _MOST_CELLS
-    return JointEnumeration(fitter, space, source) if is_small else None
+def cells_per_resample(fitter: LeastSquares, space: Space) -> int:
+    return _cells(_shapes(fitter, space))
 
 
 def _project_out(triangle: list[Floats], source: slice, target: slice) -> None:

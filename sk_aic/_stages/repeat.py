@@ -8,8 +8,7 @@ from sk_aic._control import Control
 from sk_aic._design.resampling import Source
 from sk_aic._linalg.geometry import Geometry
 from sk_aic._options import Options
-from sk_aic._plan import shifts_to_mean
-from sk_aic._search.resamples import JointEnumeration, joint_enumeration
+from sk_aic._plan import joint_enumeration, shifts_to_mean
 from sk_aic._stages.prepare import Problem
 from sk_aic._stages.run import Run, run
 from sk_aic._types import Flags, Floats, Ints
@@ -31,9 +30,7 @@ class Repeater:
     def __init__(self, options: Options, source: Source, problem: Problem) -> None:
         self.options, self.source = options, source
         self.geometry: Geometry = problem.fitters[0].geometry  # of the whole data
-        self.joint: JointEnumeration | None = None
-        if len(problem.fitters) == 1 and options.parsimony_margin == 0:
-            self.joint = joint_enumeration(problem.fitters[0], problem.space, source)
+        self.joint = joint_enumeration(options, problem.fitters, problem.space, source)
 
     def select(self, seeds: Ints) -> list[Winner | str]:
         """A resample that fails gives its reason."""
