@@ -15,7 +15,7 @@ from sk_aic._control import Control
 from sk_aic._design.dataset import Dataset
 from sk_aic._design.resampling import Source
 from sk_aic._families.base import NormalFamily
-from sk_aic._families.likelihood import MinorisedLikelihood
+from sk_aic._families.likelihood import Cells, MinorisedLikelihood
 from sk_aic._families.links import IDENTITY
 from sk_aic._fitters import build
 from sk_aic._fitters.base import Fitter
@@ -53,6 +53,7 @@ _JOINT_COLUMNS, _JOINT_CELLS = 40, 2**19
 
 _SECONDS_PER_ENUMERATED_MODEL = 2e-8
 _MOST_ANCHOR_BYTES = 2**30  # past this, the additive bound would take more memory than it is worth
+_MOST_WEIGHTED_CONDITION = 1e20  # the additive bound takes a pivot of 1e-12 for zero
 
 
 class Method(Enum):
@@ -130,10 +131,16 @@ def make_tree(
         return MonotoneTree(fitter, space)
     if isinstance(fitter.likelihood, MinorisedLikelihood):
         return minorised_tree(fitter, space, cutoff, control) or MonotoneTree(fitter, space)
-    has_cells = fitter.likelihood.cells(fitter.null.extras[0]) is not None
-    if has_cells and anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES:
+    cells = fitter.likelihood.cells(fitter.null.extras[0])
+    if cells and anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES and _keeps_pivots(fitter, cells):
         return CellTree(fitter, space, fitter.least_losses(near[None], control)[0], views)
     return MonotoneTree(fitter, space)
+
+
+def _keeps_pivots(fitter: MaximumLikelihood, cells: Cells) -> bool:
+    """Large counts can drown the rows on which two near copies differ."""
+    spread = max((cells.counts[1:] / fitter.likelihood.weights).max(), 1.0)
+    return bool(fitter.geometry.basis_condition * spread <= _MOST_WEIGHTED_CONDITION)
 
 
 def joint_enumeration(

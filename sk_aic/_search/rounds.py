@@ -78,7 +78,8 @@ class Search:
         prove what can be proved: that no model is below a score, for ever higher scores."""
         step = min(self.gap, 10 * _HOPELESS_GAP) / 8
         while self.gap > self.tol and not self.control.expired:
-            ceiling = min(self.ranking.best - self.gap + step, self.ranking.best)
+            top = min(self.ranking.best, self.ranking.ceiling)  # another family may hold the best
+            ceiling = min(max(self.nodes.bound, self.floor) + step, top)
             left = self.control.left
             nodes, self.worker = self.nodes.take(self.nodes.records["bound"] <= ceiling), None
             while len(nodes.states):
@@ -87,7 +88,7 @@ class Search:
             self.floor, self.worker = min(ceiling, self.ranking.best) - self.tol, None
             step *= 1.0 if self.control.left > 0.97 * left else 0.6
             self._report()
-            if self.floor + self.tol >= self.ranking.best:
+            if ceiling >= min(top, self.ranking.best):
                 break
 
     def _round(self, nodes: Nodes, ceiling: float, until_left: float) -> Nodes:

@@ -73,11 +73,10 @@ class Worker:
     def _give_back(self, bound: float) -> None:
         """Models that there was no time to fit become nodes again, so that the gap covers them."""
         walk, count = self.walk, self.walk.tally[0]["n_found"]
-        records = walk.nodes[:1].repeat(count)
-        records["bound"], walk.tally[0]["n_found"] = bound, 0
-        self.unfitted.append(
-            Nodes(states_of(walk.members[:count]), records, walk.found_coefs[:count])
-        )
+        walk.tally[0]["n_found"], roots = 0, self.goal.roots(bound)
+        models, buckets = np.indices((count, len(roots.records))).reshape(2, -1)  # any may want it
+        states = states_of(walk.members[models])
+        self.unfitted.append(Nodes(states, roots.records[buckets], walk.found_coefs[models]))
 
 
 def run_turn(goal: Goal, nodes: Nodes, ranking: Ranking, ceiling: float, turn: Turn) -> Outcome:

@@ -150,12 +150,14 @@ def relative_moves(rows: CellRows, chunk: int, step: Floats, n_columns: int) -> 
     """Into `cells`: the share by which each mass grows along `step`, to first order."""
     predict(rows, chunk, step, n_columns)
     cells, mean, product = rows.cells, rows.spare[0], rows.spare[1]
-    clear(mean)
-    for cell in range(1, len(cells)):
-        times(product, cells[cell], rows.shares[chunk, cell])
-        add_scaled(mean, 1.0, product, 0, len(mean))
-    for cell in range(len(cells)):
-        add_scaled(cells[cell], -1.0, mean, 0, len(mean))
+    # A cell with nearly all of its row's trials keeps no digits in one pass, so it takes two.
+    for first in range(1, -1, -1):
+        clear(mean)
+        for cell in range(first, len(cells)):
+            times(product, cells[cell], rows.shares[chunk, cell])
+            add_scaled(mean, 1.0, product, 0, len(mean))
+        for cell in range(len(cells)):
+            add_scaled(cells[cell], -1.0, mean, 0, len(mean))
 
 
 @kernel
