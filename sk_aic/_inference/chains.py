@@ -9,6 +9,8 @@ from sk_aic._compiled.tableau import TableauProblem, allocate_tableau
 from sk_aic._control import Control
 from sk_aic._inference.gibbs import Chain, run_chain
 from sk_aic._inference.modes import Modes
+from sk_aic._inference.sums import log_sum_exp
+from sk_aic._linalg.dependence import unique_rows
 from sk_aic._search.heuristics import Descent
 from sk_aic._subsets.rules import KEPT, OPEN, Rules, states_of
 from sk_aic._types import Flags, Floats, Ints, States
@@ -17,6 +19,7 @@ N_CHAINS = 32  # at least, if the time allows
 WANTED_ERROR = 0.005  # of every importance; sampling stops there, or when its budget is spent
 
 _LARGEST_ERROR = 0.1  # relative; past it, a few lucky draws decide an estimate of the total
+_FEWEST_RECAPTURES = 100  # with fewer, their spread says little
 _STAGE_THINNING, _STAGE_SHARE = 4, 0.2
 
 
@@ -66,7 +69,8 @@ class Sampler:
         root, log_share, variance = self.rules.root.copy(), 0.0, 0.0
         n_draws = len(chains[0].scores)
         while True:
-            log_total, error = pooled_total(chains)
+            estimates = pooled_total(chains), _recaptured_total(chains)
+            log_total, error = min(estimates, key=lambda estimate: estimate[1])
             # With few draws, more stages would add more error than they remove.
             if error <= _LARGEST_ERROR * max(64 / n_draws, 1.0) ** 0.5:
                 return log_total - log_share, float(np.sqrt(variance + error**2))
@@ -119,3 +123,17 @@ def pooled_total(chains: list[Draws]) -> tuple[float, float]:
         return np.inf, np.inf
     shares = np.exp(log_totals.min() - log_totals)
     return log_totals.min() - np.log(shares.mean()), float(standard_error(shares / shares.mean()))
+
+
+def _recaptured_total(chains: list[Draws]) -> tuple[float, float]:
+    """The weight of the subsets that some chains drew, over the share of the others' draws that
+    are among those. It is the better estimate where few subsets hold much of the weight."""
+    marking, others = chains[: len(chains) // 2], chains[len(chains) // 2 :]
+    first, which = unique_rows(np.vstack([chain.members for chain in chains]))
+    scores = np.concatenate([chain.scores for chain in marking])
+    is_marked = first < len(scores)
+    hits = is_marked[which[len(scores) :]].reshape(len(others), -1)
+    if hits.sum() < _FEWEST_RECAPTURES:
+        return np.inf, np.inf
+    log_total = log_sum_exp(-scores[first[is_marked]] / 2) - np.log(hits.mean())
+    return log_total, float(standard_error(hits.mean(axis=1) / hits.mean()))
