@@ -11,6 +11,7 @@ from collections import Counter
 from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,7 @@ DESIGNS = {
     "shared_level": 5,
     "high_leverage": 3,
 }
+SEVERAL_PEAKS = ("beta", "zero_inflated_poisson", "zero_inflated_negative_binomial")
 ONLY_GAUSSIAN = ("ties", "exact_fit", "wide")
 WITHOUT_INTERCEPT = {
     "gaussian": LinearRegression,
@@ -287,7 +289,8 @@ def _outcomes(rng, q):
     if q.family in ("gamma", "lognormal"):
         return mean
     counts = rng.poisson(mean) * (rng.random(n) > 0.3 * q.family.startswith("zero"))
-    return counts + (np.arange(n) == 0)
+    # With hardly more counts than coefficients, an inflated likelihood has countless maxima.
+    return counts + (np.arange(n) % (3 if q.family.startswith("zero") else n) == 0)
 
 
 def _scoring(rng, n, family):
@@ -350,7 +353,17 @@ def fit(case, route, ceiling=np.inf, **options):
 
 def check(case, route, answer=None, **options):
     """Assert that the selector agrees with brute force. Returns it, or None without a candidate."""
-    answer = answer or solve(case.question)
+    try:
+        return _check(case, route, answer or solve(case.question), options)
+    except AssertionError:
+        if case.question.family not in SEVERAL_PEAKS:
+            raise
+    with patch("likelihood_oracle.N_RANDOM_STARTS", 30):  # the lower peak may be the oracle's
+        answer = solve(case.question)
+    return _check(case, route, answer, options)
+
+
+def _check(case, route, answer, options):
     ceiling = answer.scores[answer.ranked].max(initial=-np.inf) + case.precision
     try:
         selector, timed_out = fit(case, route, ceiling, **options)

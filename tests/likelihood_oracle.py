@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 STEP = 2e-4
+N_RANDOM_STARTS = 0  # besides those that each family names
 POWER = 1.4  # of the Tweedie
 
 
@@ -229,14 +230,17 @@ def _minimum(row, bases, weights, n_predictors=1, starts=((),)):
             blocks[j][i] = blocks[i][j].swapaxes(1, 2)
         return centre.sum(axis=1), np.hstack(gradient), np.block(blocks)
 
-    firsts = (np.tile(np.append(np.zeros(size), start), (len(bases), 1)) for start in starts)
+    firsts = [np.tile(np.append(np.zeros(size), start), (len(bases), 1)) for start in starts]
+    rng = np.random.default_rng(0)
+    for first in (firsts * N_RANDOM_STARTS)[:N_RANDOM_STARTS]:
+        firsts.append(first + rng.choice([0.3, 1, 3]) * rng.normal(size=first.shape))
     return -2 * np.max([_climb(evaluate, first) for first in firsts], axis=0)
 
 
 def _climb(evaluate, values):
     """Newton's method with a line search, until a step gains nothing."""
     todo = np.arange(len(values))
-    best = evaluate(todo, values, False)
+    best = np.nan_to_num(evaluate(todo, values, False), nan=-np.inf, neginf=-np.inf)
     for _ in range(400 if values.shape[1] else 0):
         before, gradient, hessian = evaluate(todo, values[todo], True)
         sizes, vectors = np.linalg.eigh(np.nan_to_num(hessian))

@@ -89,7 +89,8 @@ class BetaLikelihood(Likelihood):
 
     def restarts(self) -> list[Restart]:
         """A loose fit of all rows, and a close one of most."""
-        return [Restart(np.array([self.extras[0].start + shift])) for shift in (-1, 4)]
+        start = np.array([self.extras[0].start])
+        return [Restart(start - 1), Restart(start + 4, target=logit(self.y))]
 
     def rounding(self, loss: Floats) -> Floats:
         """φ magnifies the error of the mean, and a unit of loss per row is a factor e in φ."""

@@ -18,6 +18,9 @@ from sk_aic._families.response import Response, Target, Weights, read_positive
 from sk_aic._families.special import stirling_remainder
 from sk_aic._types import Floats
 
+_MOST_STEPS = 10
+_LAST_STEP = 1e-5  # relative, in the shape; after it the error is its square
+
 
 class Gamma(NewtonFamily):
     name, label = "gamma", "Gamma"
@@ -77,14 +80,20 @@ class GammaLikelihood(DispersedLikelihood):
         return cells_of_rates(self.weights, np.log(self.weights) + self.log_y, sign=-1.0)
 
     def profile(self, loss: Floats) -> tuple[Floats, Floats]:
-        """By Newton's method, from a start below the root of a convex, falling score."""
+        """By Newton's method on a convex, falling score, from below its root or close to it."""
         loss = np.maximum(loss, self.exact_loss)
         shape = self.n / loss
-        for _ in range(7):
+        if self.multiples.tolist() == [1.0]:  # Minka's approximation
+            gap = 0.5 / shape
+            shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+            shape = shape.clip(0.5 / gap, 1 / gap)  # where the root lies
+        for _ in range(_MOST_STEPS):
             _, slope, bend = stirling_remainder(shape[:, None] * self.multiples)
             score = 0.5 * self.n / shape - slope @ (self.counts * self.multiples) - loss / 2
             fall = 0.5 * self.n / shape**2 + bend @ (self.counts * self.multiples**2)
-            shape = shape + score / fall
+            shape = shape + (step := score / fall)
+            if not (np.abs(step) > _LAST_STEP * shape).any():
+                break
         shapes = shape[:, None] * self.multiples
         per_row = 0.5 * np.log(shapes / (2 * np.pi)) - stirling_remainder(shapes)[0]
         return per_row @ self.counts - shape * loss / 2 - self.constant, shape

@@ -58,6 +58,7 @@ class Restart(NamedTuple):
 
     extras: Floats
     guide: "Likelihood | None" = None
+    target: Floats | None = None  # y on the link scale, to start from a fit of most of its rows
 
 
 class Cells(NamedTuple):
@@ -204,6 +205,7 @@ class DispersedLikelihood(Likelihood):
 
     n_nuisance = 1
     reuses_hessian = False
+    _last: tuple[bytes, Floats] | None = None
 
     def __init__(self, y: Floats, weights: Weights, sizes: Floats, log_y: Floats) -> None:
         """A row's loss is about its size times the square of its error in `log_y`."""
@@ -217,7 +219,11 @@ class DispersedLikelihood(Likelihood):
         """The log-likelihood at the best dispersion, and one over that dispersion."""
 
     def log_likelihood(self, loss: Floats) -> Floats:
-        return self.profile(loss)[0]
+        """A table asks twice in a row: for this, and for the score."""
+        key, last = loss.tobytes(), self._last
+        if last is None or last[0] != key:
+            last = self._last = key, self.profile(loss)[0]
+        return last[1].copy()
 
     def loss_scale(self, loss: float) -> float:
         return float(self.profile(np.array([loss]))[1][0])

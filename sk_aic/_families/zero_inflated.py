@@ -8,6 +8,7 @@ from sk_aic._families.likelihood import CONVERGED_GAIN, Extra, InExtras, Likelih
 from sk_aic._families.response import Response, Weights
 from sk_aic._types import Floats
 
+_LARGEST_LOG_MEAN = 300.0  # of a zero, which inflation can explain; the square is finite
 _RUN_OFF = 10.0  # times the largest count
 _GUIDING_ZERO = 1e-3  # the weight of a zero in the fit that ignores them, but must stay finite
 
@@ -50,8 +51,9 @@ class ZeroInflatedLikelihood(Likelihood):
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
         split, odds = self.n_zeros, extras[:, -1]
+        capped = np.minimum(eta[:, 0, :split], _LARGEST_LOG_MEAN)
         rest = self.positives.evaluate(eta[..., split:], extras[:, :-1])
-        zero, weights = self.plain.at_zero(eta[:, 0, :split], extras[:, :-1]), self.weights[:split]
+        zero, weights = self.plain.at_zero(capped, extras[:, :-1]), self.weights[:split]
         evidence = zero.value + odds[:, None]  # the log odds that a zero is a count
         counted, inflated = expit(evidence) * weights, expit(-evidence)
         slopes = np.array([*zero.slopes, np.ones_like(evidence)])

@@ -70,6 +70,7 @@ class Maximum(NamedTuple):
     coef: Floats
     extras: Floats
     loss: Floats
+    gain: Floats  # the part of the fall to `loss` that the last step only promises
     hessian: Floats
     slope: Floats
     converged: Flags
@@ -155,7 +156,7 @@ def maximise(
     values[is_last] += step[is_last]
     loss = np.where(is_complete, 0.0, loss - np.where(converged, gain, 0.0))
     loss = np.maximum(loss, likelihood.least_loss)
-    return Maximum(*Parameters.of(values, shape), loss, hessian, slope, converged, separated)
+    return Maximum(*Parameters.of(values, shape), loss, gain, hessian, slope, converged, separated)
 
 
 def _next_step(
@@ -202,7 +203,7 @@ def newton_move(task: Task, point: Point, extras: Floats, hold: bool = False) ->
     joint, gradient = joint_hessian(task, point), task.batch.project(point.residual)
     count, size, kinds = len(gradient), gradient[0].size, task.likelihood.extras
     pulls = np.concatenate([gradient.reshape(count, size, 1), -joint[:, :size, size:]], axis=2)
-    moves = _solve(joint[:, :size, :size], pulls, task.likelihood.is_concave)
+    moves = solve_uphill(joint[:, :size, :size], pulls, task.likelihood.is_concave)
     gains = pulls.swapaxes(1, 2) @ moves
     step, gain, in_extras = moves[:, :, 0], gains[:, 0, 0], np.zeros(extras.shape)
     slope = in_extras if point.in_extras is None else point.in_extras.slope + gains[:, 1:, 0]
@@ -214,7 +215,7 @@ def newton_move(task: Task, point: Point, extras: Floats, hold: bool = False) ->
     return Move(step.reshape(gradient.shape), in_extras, gain, joint, slope)
 
 
-def _solve(matrices: Floats, pulls: Floats, is_concave: bool) -> Floats:
+def solve_uphill(matrices: Floats, pulls: Floats, is_concave: bool) -> Floats:
     """Where the likelihood curves upwards, the step goes uphill all the same."""
     with suppress(np.linalg.LinAlgError):  # one of the batch is singular, or curves upwards
         if not is_concave:
