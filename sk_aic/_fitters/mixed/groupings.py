@@ -73,13 +73,10 @@ class Precision:
 
     def solve(self, values: Floats) -> Floats:
         """For models × anything × levels."""
-        first, further = (
-            values[..., : self.groupings.n_first],
-            values[..., self.groupings.n_first :],
-        )
-        if further.shape[2] == 0:
-            return first / self.diagonal[:, None]
-        further = np.linalg.solve(self.rest, (further - first @ self.loadings).swapaxes(1, 2))
+        if self.groupings.n_further == 0:
+            return values / self.diagonal[:, None]
+        first, rest = np.split(values, [self.groupings.n_first], axis=2)
+        further = np.linalg.solve(self.rest, (rest - first @ self.loadings).swapaxes(1, 2))
         first = first / self.diagonal[:, None] - (self.loadings @ further).swapaxes(1, 2)
         return np.concatenate([first, further.swapaxes(1, 2)], axis=2)
 

@@ -17,10 +17,20 @@ from sk_aic._types import Flags, Floats
 _MAX_ITERATIONS = 100
 _FIRST_REACH = 2.0  # of a step in an effect; with no limit Newton's method can cycle
 _LAST_STEP = 1e-5  # in an effect; after it the error is its square
-_DIFFERENCE = 2e-6  # for second derivatives. It moves the effects by less than a last step
+_DIFFERENCE = 2e-6  # for second derivatives
 _ZERO = 1e-6  # a smaller standard deviation is none
 _USUAL = 0.5  # the standard deviation to start from
 _COIN_TOSS = np.log(4)  # the least loss of a group whose outcome only its effect explains
+
+
+class Effort(NamedTuple):
+    """When the search for the best u ends."""
+
+    last_step: float  # in an effect
+    takes_it: bool  # or leaves it to `gradient`, which allows for it to first order
+
+
+EXACT, ROUGH, _ONE_STEP = Effort(_LAST_STEP, True), Effort(0.25, False), Effort(np.inf, True)
 
 
 class Modes(NamedTuple):
@@ -39,10 +49,12 @@ class Gradient(NamedTuple):
     slope: Floats
     half_leverage: Floats
     relief: Floats  # how far the determinant would move each row's effects
+    step: Floats  # that is left in u
 
 
 class LaplaceLikelihood(Likelihood):
     is_concave = has_exact_hessian = reuses_hessian = False
+    landmark: Modes | None = None  # of one good model, from which the others' effects are guessed
 
     def __init__(self, plain: Likelihood, groupings: Groupings) -> None:
         super().__init__(plain.y, plain.weights)
@@ -54,8 +66,8 @@ class LaplaceLikelihood(Likelihood):
         self.saturated = plain.saturated
         self.separated_loss = min(plain.separated_loss, _COIN_TOSS)
         self.noise = plain.noise + 10 * groupings.n_levels * _LAST_STEP**2
-        dense = groupings.n_levels * groupings.n_further**2 / (100 * len(self.y))
-        self.cost = 15 * (1 + len(self.extras)) * (count + dense)
+        dense = groupings.n_levels * groupings.n_further**2 / (200 * len(self.y))
+        self.cost = 30 * (1 + len(self.extras)) * (count + dense)
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
         return self.point_at(self.modes(eta, extras), eta, extras)
@@ -110,12 +122,12 @@ class LaplaceLikelihood(Likelihood):
         return self.join(own, np.where(np.abs(deviations) < _ZERO, 0.0, deviations))
 
     def modes(
-        self, eta: Floats, extras: Floats, u: Floats | None = None, last_step: float = _LAST_STEP
+        self, eta: Floats, extras: Floats, u: Floats | None = None, effort: Effort = EXACT
     ) -> Modes:
         """The best u, by Newton's method from `u`."""
         groupings, (own, deviations) = self.groupings, self.split(extras)
         scales, is_done = deviations[:, groupings.owner], np.zeros(len(eta), dtype=bool)
-        u = np.zeros_like(scales) if u is None else u
+        u = self._guess(eta, deviations) if u is None else u
         reach, last = np.full(1, _FIRST_REACH), np.zeros(1)
         for _ in range(_MAX_ITERATIONS):
             total = eta + groupings.spread(scales * u)[:, None]
@@ -127,7 +139,9 @@ class LaplaceLikelihood(Likelihood):
                 break
             step = precision.solve_one(scales * groupings.sums(point.residual[:, 0]) - u)
             moves = np.abs(step * scales)
-            is_done = moves.max(axis=1) < last_step
+            is_done = moves.max(axis=1) < effort.last_step
+            if not effort.takes_it and (is_done | is_lost).all():
+                break
             if moves.max() > reach.min():
                 turns = step * last
                 if groupings.n_further:  # else each level is a problem of its own
@@ -143,7 +157,9 @@ class LaplaceLikelihood(Likelihood):
         """The extras' second derivatives are differences of the gradient."""
         here = self.gradient(modes, extras)
         shifted = extras + _DIFFERENCE * np.eye(extras.shape[1])[:, None]
-        ends = [self.gradient(self.modes(eta, moved, modes.u), moved) for moved in shifted]
+        ends = [
+            self.gradient(self.modes(eta, moved, modes.u, _ONE_STEP), moved) for moved in shifted
+        ]
         bend = np.stack([here.slope - end.slope for end in ends], axis=1) / _DIFFERENCE
         drift = np.stack([end.residual - here.residual for end in ends], axis=1) / _DIFFERENCE
         in_extras = InExtras(here.slope, (bend + bend.swapaxes(1, 2)) / 2, drift)
@@ -166,7 +182,8 @@ class LaplaceLikelihood(Likelihood):
         # What is left of u's own gradient is taken off too: large counts would magnify it.
         by_level = groupings.sums(residual)
         left = precision.scales * by_level - u
-        reply = precision.solve_one(precision.scales * groupings.sums(pulls[:, 0]) - left)
+        pull = precision.scales * groupings.sums(pulls[:, 0])
+        reply, step = precision.solve(np.stack([pull - left, left], axis=1)).swapaxes(0, 1)
         relief = groupings.spread(precision.scales * reply)
         whole = residual - pulls[:, 0] + curvature * relief
         by_level = u * groupings.sums(whole) - reply * by_level
@@ -175,10 +192,19 @@ class LaplaceLikelihood(Likelihood):
         if point.in_extras is not None:
             indirect = (pulls[:, 1:] + point.in_extras.drift * relief[:, None]).sum(axis=2)
             slope = np.hstack([point.in_extras.slope - indirect, slope])
-        loss = point.loss + (u**2).sum(axis=1) + precision.log_determinant()
-        return Gradient(
-            np.where(converged, loss, np.inf), whole, slope, half_leverage[:, 0], relief
-        )
+        loss = point.loss + (u**2 + (2 * pull - left) * step).sum(axis=1)
+        loss += precision.log_determinant()
+        loss[~converged] = np.inf
+        return Gradient(loss, whole, slope, half_leverage[:, 0], relief, step)
+
+    def _guess(self, eta: Floats, deviations: Floats) -> Floats:
+        """The best u if the plain loss were the quadratic that it is at the landmark."""
+        groupings, mark = self.groupings, self.landmark
+        if mark is None or groupings.n_further:  # there, this would cost as much as it saves
+            return np.zeros((len(eta), groupings.n_levels))
+        curvature = mark.point.curvature[:, 0]
+        sums = groupings.sums(mark.point.residual[:, 0] + curvature * (mark.eta - eta)[:, 0])
+        return deviations * sums / (1 + deviations**2 * groupings.sums(curvature))
 
 
 class ConvexLikelihood(LaplaceLikelihood):

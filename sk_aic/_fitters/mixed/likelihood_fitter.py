@@ -1,5 +1,7 @@
 """Fits a Laplace likelihood to any subset."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from sk_aic._control import NEVER, Clock
@@ -12,9 +14,10 @@ from sk_aic._fitters.newton import Maximum, Parameters, Task, maximise
 from sk_aic._fitters.standardised import Layout
 from sk_aic._linalg.geometry import Geometry
 from sk_aic._linalg.tolerances import HUGE
-from sk_aic._subsets.ranking import concatenate
+from sk_aic._subsets.ranking import BOUNDARY, OK, concatenate
 from sk_aic._types import Flags, Floats
 
+_DENSE_SHARE = 8  # cells of a dense matrix, that take as much memory as the work on one row
 _UNBOUNDED_ERROR = 300.0  # of a standardised coefficient, as under separation
 
 
@@ -32,6 +35,12 @@ class MixedLikelihoodFitter(MaximumLikelihood):
         super().__init__(geometry, setting, likelihood, columns, offset)
         self.n_levels = likelihood.groupings.n_levels
 
+    def prepare(self, clock: Clock) -> None:
+        super().prepare(clock)
+        if self.full is not None and self.full.status[0] % BOUNDARY == OK:
+            eta = self.whole_task.predict(self.full.coef)
+            self.likelihood.landmark = self.likelihood.modes(eta, self.full.extras)
+
     def effects(self, members: Flags, columns: Flags) -> Effects:
         fits, design, parts = self._finished(self.candidates(members)[1], NEVER), self.design, []
         shown = np.vstack([design.columns[0], design.columns[1:][columns] / design.unit])
@@ -43,6 +52,12 @@ class MixedLikelihoodFitter(MaximumLikelihood):
     def expansion(self, at: Parameters) -> Expansion:
         task = self.whole_task._replace(likelihood=ConvexLikelihood(self.likelihood))
         return Expansion.around(task, at, self.has_intercept)
+
+    def _layouts(self, active: Flags) -> Iterable[Layout]:
+        """A batch is sized as if each model had more predictors, to allow for its dense matrix."""
+        groupings = self.likelihood.groupings
+        dense = groupings.n_levels * groupings.n_further
+        return self.design.layouts(active, 1 + dense // (_DENSE_SHARE * self.n_rows))
 
     def _find_highest(
         self, task: Task, fit: Maximum, safe: Floats, clock: Clock, is_full: bool

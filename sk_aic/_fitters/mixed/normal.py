@@ -167,7 +167,8 @@ class MixedLeastSquares(NormalFitter):
 
     def peaks(self, active: Flags, clock: Clock) -> Peaks:
         def compute(rows: Ints) -> Peaks:
-            own = Peaks(*map(np.empty, [len(rows), (len(rows), len(self.start)), len(rows)]))
+            count = len(rows)
+            own = Peaks(np.empty(count), np.empty((count, len(self.start))), np.empty(count))
             for batch, order in self._batches(active[rows]):
                 for column, values in zip(own, self._highest(order, clock), strict=True):
                     column[batch] = values
@@ -264,7 +265,7 @@ class MixedLeastSquares(NormalFitter):
         roots = np.zeros((len(active), size, active.sum(axis=1).max(initial=0) + 1))
         for rows, order in self._batches(active):
             triangle = self.rows.triangles(order, log_theta[rows])
-            inverse = np.linalg.inv(triangle[:, :-1, :-1])
+            inverse = np.asarray(np.linalg.inv(triangle[:, :-1, :-1]), dtype=float)
             squares[rows] = (unit * triangle[:, -1, -1]) ** 2
             slopes = unit * (inverse @ triangle[:, :-1, -1:])[:, :, 0]
             coef[rows] = spread(slopes, order[:, :-1], size)

@@ -12,7 +12,7 @@ import numpy as np
 
 from sk_aic._control import Clock
 from sk_aic._families.likelihood import InExtras, Point
-from sk_aic._fitters.mixed.laplace import LaplaceLikelihood, Modes
+from sk_aic._fitters.mixed.laplace import ROUGH, Gradient, LaplaceLikelihood, Modes
 from sk_aic._fitters.newton import Maximum, Parameters, Task, newton_move
 from sk_aic._types import Floats, Ints
 
@@ -20,7 +20,6 @@ _STRIDE = np.log(2)
 _NEGLIGIBLE = 0.1  # a variance, times any level's information. Below, the loss is linear in it
 # A path ends at the first standard deviation, or goes on to the second if the loss is still flat.
 _LARGE, _HUGE = 8.0, 64.0
-_ROUGH_STEP = 0.02  # in an effect, the last one
 _ROUGH_GAIN, _ROUGH_SHARE = 0.02, 0.3  # left to gain: in the loss, and of its rise over the step
 _MOST_ITERATIONS = 8  # at one step
 _LONGEST_MOVE = 2.0  # in a linear predictor; nothing else guards these steps
@@ -43,7 +42,7 @@ def other_starts(
     """Some of the models, and for each a place to climb from."""
     own, deviations = likelihood.split(fit.extras)
     groupings, count = likelihood.groupings, deviations.shape[1]
-    modes = likelihood.modes(task.predict(fit.coef), fit.extras, last_step=_ROUGH_STEP)
+    modes = likelihood.modes(task.predict(fit.coef), fit.extras, effort=ROUGH)
     information = groupings.sums(modes.point.curvature[:, 0])
     small = np.sqrt(_NEGLIGIBLE / np.maximum.reduceat(information + 1, groupings.starts, axis=1))
     # An extra at its limit could not leave it, and may have got there before the others settled.
@@ -67,10 +66,14 @@ def _follow(
     dip = Parameters(start.coef.copy(), likelihood.join(start.own, start.deviations))
     strides, depth = way / np.maximum(n_steps, 1)[:, None], np.full(len(end), np.inf)
     todo, step = np.flatnonzero(n_steps > 0), 0
+    trend = np.zeros_like(here.coef), np.zeros_like(here.effects)
     while len(todo):
-        before = here.loss.copy()
+        before, coef, effects = here.loss.copy(), here.coef.copy(), here.effects.copy()
+        here.coef[todo] += trend[0][todo]
+        here.effects[todo] += trend[1][todo]
         here.deviations[todo] *= np.exp(strides[todo])
         _settle(task, likelihood, here, todo, clock)
+        trend = here.coef - coef, here.effects - effects
         fell = todo[here.loss[todo] < np.minimum(before, depth)[todo]]
         dip.coef[fell], dip.extras[fell] = (
             here.coef[fell],
@@ -97,8 +100,9 @@ def _settle(
         clock.check()
         part, extras = task.take(todo), likelihood.join(here.own, here.deviations)[todo]
         u = here.effects[todo] / here.deviations[todo][:, likelihood.groupings.owner]
-        modes = likelihood.modes(part.predict(here.coef[todo]), extras, u, _ROUGH_STEP)
-        point, precision = _held_point(likelihood, modes, extras), modes.precision
+        modes = likelihood.modes(part.predict(here.coef[todo]), extras, u, effort=ROUGH)
+        gradient, precision = likelihood.gradient(modes, extras), modes.precision
+        point = _held_point(likelihood, modes, gradient)
         move = newton_move(part._replace(likelihood=held), point, here.own[todo])
         shift = part.batch.predict(move.coef)[:, 0]
         reply = precision.effects_of(point.curvature[:, 0] * shift)
@@ -106,7 +110,7 @@ def _settle(
         share = 1 / np.maximum(net / _LONGEST_MOVE, 1)
         here.coef[todo] += share[:, None] * move.coef
         here.own[todo] += move.extras.clip(-1, 1)
-        here.effects[todo] = modes.u * precision.scales - share * reply
+        here.effects[todo] = precision.scales * (modes.u + gradient.step) - share * reply
         here.loss[todo], here.determinant[todo] = (
             point.loss - move.gain,
             precision.log_determinant(),
@@ -116,9 +120,9 @@ def _settle(
             break
 
 
-def _held_point(likelihood: LaplaceLikelihood, modes: Modes, extras: Floats) -> Point:
+def _held_point(likelihood: LaplaceLikelihood, modes: Modes, gradient: Gradient) -> Point:
     """Without the standard deviations, and with second derivatives that omit the determinant."""
-    loss, residual, slope, *_ = likelihood.gradient(modes, extras)
+    loss, residual, slope, *_ = gradient
     plain, precision, in_extras = modes.point, modes.precision, None
     if plain.in_extras is not None:
         scales, (_, bend, drift) = precision.scales[:, None], plain.in_extras

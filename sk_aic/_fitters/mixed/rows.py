@@ -72,7 +72,8 @@ class MixedRows:
     def triangles(self, order: Ints, log_theta: Floats) -> Floats:
         """Over each model's columns, without the further effects, which are projected out."""
         further = self.groupings.n_further
-        return np.linalg.qr(self._weighted(order, log_theta), mode="r")[:, further:, further:]
+        whole = np.asarray(np.linalg.qr(self._weighted(order, log_theta), mode="r"))
+        return whole[:, further:, further:]
 
     def curve(self, order: Ints, log_theta: Floats) -> Curve:
         """With `a` the derivative of a row's log weight, everything follows from `Qᵀ diag(a) Q`."""
@@ -119,9 +120,8 @@ def _within(columns: Floats, weights: Floats, groupings: Groupings, means: Float
         block = -means[groupings.places[0, span]]
         block[:, further:] += columns[:, span].T
         block[np.arange(len(block)), groupings.places[1:, span] - groupings.n_first] += 1
-        triangle = np.linalg.qr(
-            np.vstack([triangle, block * np.sqrt(weights[span])[:, None]]), mode="r"
-        )
+        block *= np.sqrt(weights[span])[:, None]
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
     return triangle
 
 
