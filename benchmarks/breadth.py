@@ -15,6 +15,8 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
 import sk_aic
 from benchmarks.datasets import RESPONSES, Recipe, simulate
+from benchmarks.families import RESPONSES as MORE_RESPONSES
+from benchmarks.families import simulated
 from benchmarks.timing import best_time, duration, print_header, print_row, proof, times
 
 SHAPES = {"small": (100, 10), "usual": (1000, 30), "ten times": (10_000, 30)}
@@ -34,10 +36,14 @@ def variants(n_rows, n_columns, seed):
     yield "polars", pl.DataFrame(X), y, {}, None
     yield "frequency weights", X, y, {}, rng.integers(1, 3, n_rows)
     yield "precision weights", X, y, {"weight_type": "precision"}, rng.uniform(0.5, 2, n_rows)
+    yield "sampling weights", X, y, {"weight_type": "sampling"}, rng.uniform(0.5, 2, n_rows)
     for criterion in ("aicc", "bic", "ebic"):
         yield criterion, X, y, {"criterion": criterion}, None
     for family in list(RESPONSES)[1:]:
         yield family, *plain(n_rows, n_columns, seed, family), {"family": family}, None
+    for family in MORE_RESPONSES:
+        yield family, *simulated(family, n_rows, n_columns, seed), {"family": family}, None
+    yield from grouped(X, rng)
     counts = plain(n_rows, n_columns, seed, "poisson")
     yield "poisson, qaic", *counts, {"family": "poisson", "criterion": "qaic"}, None
     yield "size limits", X, y, {"min_features": 3, "max_features": 5}, None
@@ -49,6 +55,20 @@ def variants(n_rows, n_columns, seed):
             rng.standard_normal(numbers.shape[1]) * (rng.random(numbers.shape[1]) < 0.2)
         )
         yield name, design, RESPONSES["gaussian"](rng, np.asarray(eta)), {}, None
+
+
+def grouped(X, rng):
+    """The groupings take the places of the last columns."""
+    for family, n_groupings in (("gaussian", 1), ("gaussian", 2), ("binomial", 1), ("poisson", 1)):
+        codes = rng.integers([len(X) // 10, 8], size=(len(X), 2))[:, :n_groupings]
+        effects = 0.5 * rng.standard_normal((len(X), n_groupings))
+        n_true = X.shape[1] // 4
+        eta = X[:, : 2 * n_true : 2].sum(axis=1) / np.sqrt(2 * n_true)
+        y = RESPONSES[family](rng, eta + np.take_along_axis(effects, codes, 0).sum(axis=1))
+        columns = list(range(X.shape[1] - n_groupings, X.shape[1]))
+        name = f"{family}, {'random intercepts' if n_groupings == 1 else 'two crossed groupings'}"
+        parameters = {"family": family, "random_intercepts": columns}
+        yield name, np.column_stack([X[:, :-n_groupings], codes]), y, parameters, None
 
 
 def designs(X, rng):

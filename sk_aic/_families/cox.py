@@ -207,7 +207,7 @@ class CoxLikelihood(MinorisedLikelihood):
 
 
 def _running_sums(values: Floats, levels: Floats | None) -> Floats:
-    """Along the last axis. With `levels`, which rise, each value and sum is in units of their exp."""
+    """Along the last axis. Each value and sum is in units of the exp of `levels`, which rise."""
     if levels is None:
         return values.cumsum(axis=-1)
     sums = values.copy()

@@ -64,7 +64,7 @@ class Restart(NamedTuple):
 class Cells(NamedTuple):
     """The loss as −2 Σ count · log share, plus `constant`.
 
-    The log odds are 0 in the first cell, and `sign` times a linear predictor plus `shift` in others.
+    The first cell has log odds of 0, and each other `sign · eta + shift`.
     """
 
     counts: Floats  # cells × rows

@@ -55,9 +55,8 @@ class MultinomialLikelihood(Likelihood):
         shares = _log_shares(eta)
         loss = -2 * shares.reshape(len(eta), -1) @ self.counts.ravel()
         np.exp(shares, out=shares)
-        rest = (
-            1 - np.eye(self.n_predictors + 1, dtype=eta.dtype)[1:]
-        ) @ shares  # 1 − share cancels
+        others = 1 - np.eye(self.n_predictors + 1, dtype=eta.dtype)[1:]
+        rest = others @ shares  # 1 − share would cancel
         shares = shares[:, 1:]
         residual = self._weighted(np.where(self.counts[1:], rest, -shares))
         return Point(loss, residual, self._weighted(shares * rest), None, (shares,))
@@ -68,10 +67,8 @@ class MultinomialLikelihood(Likelihood):
         q, roots = self.n_predictors, np.sqrt(self.weights)
         total = np.zeros((count, q * width, q * width))
         for span in row_spans(n_rows, q * width):
-            products = (shares[..., span] * roots[span])[:, :, None] * batch.columns[
-                :, None, :, span
-            ]
-            products = products.reshape(count, q * width, products.shape[3])
+            scaled, columns = shares[..., span] * roots[span], batch.columns[:, None, :, span]
+            products = (scaled[:, :, None] * columns).reshape(count, q * width, scaled.shape[2])
             total -= products @ products.swapaxes(1, 2)
         blocks = total.reshape(count, q, width, q, width)
         np.einsum("bqiqj->bqij", blocks)[...] = batch.weigh(point.curvature)
@@ -83,11 +80,8 @@ class MultinomialLikelihood(Likelihood):
 
     def bias_residual(self, eta: Floats, point: Point, batch: Batch, covariance: Floats) -> Floats:
         """Each cell gains half its leverage, and the row's trials gain the sum of those."""
-        shares, (count, width, n_rows), q = (
-            point.coupling[0],
-            batch.columns.shape,
-            self.n_predictors,
-        )
+        (shares,), q = point.coupling, self.n_predictors
+        count, width, n_rows = batch.columns.shape
         blocks, residual = covariance.reshape(count, q, width, q, width), np.empty_like(eta)
         for span in row_spans(n_rows, q * width):
             columns, share = batch.columns[:, None, :, span], shares[..., span]

@@ -1,7 +1,7 @@
 """Counts with the variance `μ + μ² / θ`, and the log link.
 
 A row is y successes and θ failures at the odds `μ / θ`. Its deviance, twice the integral of
-`θ (y − t) / (t (θ + t))` from μ to y, is concave and rising in θ. The rest of its loss is free of μ.
+`θ (y − t) / (t (θ + t))` from μ to y, is concave and rising in θ. The rest is free of μ.
 """
 
 import numpy as np

@@ -36,8 +36,9 @@ class Ordinal(Classifier):
             return response._replace(values=values, classes=response.classes[order])
         if y.dtype.kind not in "fiub":
             raise ValueError(
-                f'family="ordinal" needs the order of the classes, and y holds text with none, such '
-                f"as {str(y[0])!r}. Pass numbers, or pd.Categorical(y, categories, ordered=True)."
+                'family="ordinal" needs the order of the classes, and y holds text with none, '
+                f"such as {str(y[0])!r}. Pass numbers, or "
+                "pd.Categorical(y, categories, ordered=True)."
             )
         if y.dtype.kind == "f" and not is_whole(y) and len(np.unique(y)) > len(y) / 2:
             raise ValueError("Unknown label type: y is continuous. Pass a few ordered classes.")
@@ -62,7 +63,7 @@ class Ordinal(Classifier):
 
 
 class OrdinalLikelihood(Likelihood):
-    """A class has the probability σ(upper) σ(−lower) (1 − exp(lower − upper)). It is log-concave."""
+    """A class has the log-concave probability σ(upper) σ(−lower) (1 − exp(lower − upper))."""
 
     has_intercept = False
     cost = 4.0
@@ -78,14 +79,10 @@ class OrdinalLikelihood(Likelihood):
 
     def evaluate(self, eta: Floats, extras: Floats) -> Point:
         edges = _edges(extras)
-        above, below = (
-            np.exp(eta[:, 0] - edges[:, self.codes + 1]),
-            np.exp(edges[:, self.codes] - eta[:, 0]),
-        )
+        above = np.exp(eta[:, 0] - edges.take(self.codes + 1, axis=1))
+        below = np.exp(edges.take(self.codes, axis=1) - eta[:, 0])
         growth = np.expm1(np.diff(edges))
-        loss = 2 * (
-            np.log((1 + above) * (1 + below)) @ self.weights + np.log1p(1 / growth) @ self.counts
-        )
+        loss = np.log((1 + above) * (1 + below)) @ self.weights + np.log1p(1 / growth) @ self.counts
         high, low = self._weighted(above / (1 + above)), self._weighted(below / (1 + below))
         high_bend, low_bend = high / (1 + above), low / (1 + below)
 
@@ -96,13 +93,10 @@ class OrdinalLikelihood(Likelihood):
         bend[:, places, places] = drift.sum(axis=2) + stiffness[:, :-1] + stiffness[:, 1:]
         bend[:, places[1:], places[:-1]] = bend[:, places[:-1], places[1:]] = -stiffness[:, 1:-1]
         loss[(growth <= 0).any(axis=1)] = np.inf
-        return Point(
-            loss,
-            (low - high)[:, None],
-            (high_bend + low_bend)[:, None],
-            InExtras(slope, bend, drift),
-        )
+        residual, curvature = (low - high)[:, None], (high_bend + low_bend)[:, None]
+        return Point(2 * loss, residual, curvature, InExtras(slope, bend, drift))
 
 
 def _edges(thresholds: Floats) -> Floats:
-    return np.pad(thresholds, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+    end = np.full((len(thresholds), 1), np.inf)
+    return np.concatenate([-end, thresholds, end], axis=1)

@@ -52,12 +52,13 @@ class NotNumbersError(ValueError):
 
 def read_numbers(target: Target, family: str) -> Response:
     y = target.values
-    others = y[:1] if y.dtype.kind in "USmM" else []
+    others = list(y[:1]) if y.dtype.kind in "USmM" else []
     if y.dtype == object:
         others = [value for value in y if not isinstance(value, (Number, np.bool_))]
-    if len(others):
+    if others:
+        example = str(others[0])
         raise NotNumbersError(
-            f"y holds text or dates, such as {str(others[0])!r}, but family={family!r} needs numbers."
+            f"y holds text or dates, such as {example!r}, but family={family!r} needs numbers."
         )
     return Response(np.asarray(y, dtype=float), precision_of(y.dtype))
 

@@ -81,4 +81,4 @@ def _on_lattice(places: Floats, masses: Floats) -> tuple[int, Floats]:
         ]
     )
     nodes = below - first + np.arange(-1, 3)[:, None]
-    return first, np.bincount(nodes.ravel(), (shares * masses).ravel())
+    return first, np.bincount(nodes.ravel(), (shares * masses).ravel()).astype(float)

@@ -82,7 +82,9 @@ class ZeroInflatedLikelihood(Likelihood):
 
     def restarts(self) -> list[Restart]:
         """Zeros may be explained by low means, or by π; and any θ may be near its limit."""
-        own, far = np.array([(extra.start, extra.far) for extra in self.plain.extras]).reshape(-1, 2).T
+        own, far = (
+            np.array([(extra.start, extra.far) for extra in self.plain.extras]).reshape(-1, 2).T
+        )
         restarts = [
             Restart(np.append(own, self.all_zeros + 3), self.plain),
             Restart(np.append(own + 1, self.all_zeros), self.without_zeros),

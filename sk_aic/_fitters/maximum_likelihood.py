@@ -20,6 +20,7 @@ from sk_aic._fitters.base import (
 )
 from sk_aic._fitters.errors import covariance_root
 from sk_aic._fitters.expansion import Expansion
+from sk_aic._fitters.far_values import centred_on_the_bulk
 from sk_aic._fitters.firth import reduce_bias
 from sk_aic._fitters.memory import Memory
 from sk_aic._fitters.newton import Maximum, Parameters, Task, approach, maximise
@@ -80,7 +81,10 @@ class MaximumLikelihood(Fitter):
             columns = columns.take(likelihood.row_order, axis=1)
             offset = None if offset is None else offset[likelihood.row_order]
         self.likelihood, self.offset, self.boundaries = likelihood, offset, likelihood.boundaries
-        self.design = Standardised(columns, geometry, likelihood.weights.sum(), self.has_intercept)
+        total = likelihood.weights.sum()
+        bulk = centred_on_the_bulk(geometry, columns[1:], total)
+        own = bulk if setting.intercept and likelihood.has_exact_hessian else geometry
+        self.design = Standardised(columns, own, total, self.has_intercept)
         size, self.n_rows = columns.shape
         self.hessian_work = self.n_rows * (q * size) ** 2
         breadth = max(min(size, 60) / 13, 1.0) ** 1.5 * max(size / 60, 1.0)
@@ -126,10 +130,13 @@ class MaximumLikelihood(Fitter):
         fits, shown = self._finished(active, NEVER), np.append(True, columns)
         q, n_extras = self.n_predictors, fits.extras.shape[1]
         size, width = q * shown.sum(), q * (active.sum(axis=1).max() + 1)
+        to_mean = self.design.unit * self.geometry.centre[:-1] / self.geometry.scale[:-1]
+        to_mean = (to_mean - self.design.centres) * (not self.family.is_censored)
         roots = np.zeros((len(active), size + n_extras, width + n_extras))
         for layout, task, at in self._at_estimates(active, fits):
             root = self._root(layout, task, at, fits.loss[layout.rows])
             coef, extras = self._outward_root(layout, root)
+            coef[..., 0] += coef[..., 1:] @ to_mean
             coef = coef[..., shown] * np.where(np.flatnonzero(shown), self.design.unit, 1.0)
             root = np.concatenate([coef.reshape(*coef.shape[:2], size), extras], axis=2)
             roots[layout.rows, :, : root.shape[1]] = root.swapaxes(1, 2) * np.sqrt(self.c_hat)
@@ -148,9 +155,7 @@ class MaximumLikelihood(Fitter):
     def least_losses(self, members: Flags, clock: Clock) -> Floats:
         active, likelihood = self.geometry.active_columns(members)[0], self.likelihood
         losses = np.full(len(members), likelihood.least_loss)
-        # Where columns nearly coincide, a subset may fit better than the basis does.
-        is_safe = self.geometry.is_independent or self.geometry.basis_condition < NEARLY_SINGULAR
-        rows = np.flatnonzero((active.sum(axis=1) + 1 < self.n_rows) & is_safe)
+        rows = np.flatnonzero((active.sum(axis=1) + 1 < self.n_rows) & self._nests_safely)
         fits = self.maxima(active[rows], clock)
         margin = 10 * (likelihood.tolerance(fits.loss) + likelihood.rounding(fits.loss))
         losses[rows] = np.where(
@@ -206,6 +211,11 @@ class MaximumLikelihood(Fitter):
 
         floors = self.full_floors or self.lattice.floors(0.0)
         return cover(self.lattice, floors, limit, fit.extras[0, 0], excess)
+
+    @property
+    def _nests_safely(self) -> bool:
+        """Where columns nearly coincide, a subset may fit better than the basis does."""
+        return self.geometry.is_independent or self.geometry.basis_condition < NEARLY_SINGULAR
 
     @property
     def whole_task(self) -> Task:
@@ -298,7 +308,8 @@ class MaximumLikelihood(Fitter):
         if self.full_floors is not None:
             search(self.full_floors.peaks[0], -np.inf)
         elif is_full:
-            self.full_floors = search(-np.inf, self.null_loss)
+            floors = search(-np.inf, self.null_loss)
+            self.full_floors = floors if fit.converged[0] and self._nests_safely else None
         else:
             search(-np.inf, -np.inf)
 

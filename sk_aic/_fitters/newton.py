@@ -151,8 +151,9 @@ def maximise(
                 break
             part = task.take(todo)
     is_complete = loss < separated_loss
-    separated = converged & ((_longest(step[:, :size]) > _DIVERGING_STEP) | is_complete)
-    is_last = converged & ~is_complete & (_longest(step) <= _DIVERGING_STEP)
+    is_long = np.abs(step) > _DIVERGING_STEP + _LAST_STEP * np.abs(values)
+    separated = converged & (is_long[:, :size].any(axis=1) | is_complete)
+    is_last = converged & ~is_complete & ~is_long.any(axis=1)
     values[is_last] += step[is_last]
     loss = np.where(is_complete, 0.0, loss - np.where(converged, gain, 0.0))
     loss = np.maximum(loss, likelihood.least_loss)

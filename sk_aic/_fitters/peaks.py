@@ -67,7 +67,9 @@ def restart(task: Task, best: Maximum, safe: Floats, clock: Clock) -> None:
         for models, coef in _without_far_rows(task, best, todo):
             start = Parameters(safe[models], np.tile(restarts[0].extras, (len(models), 1)))
             extras = best.extras[models]
-            start = start._replace(extras=np.where(likelihood.are_free(extras), extras, start.extras))
+            start = start._replace(
+                extras=np.where(likelihood.are_free(extras), extras, start.extras)
+            )
             _climb(task, best, models, start, coef, clock)
         todo = todo[best.loss[todo] < before - _ROUGH]
         if len(todo) == 0:

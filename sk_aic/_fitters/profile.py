@@ -35,7 +35,7 @@ class Floors(NamedTuple):
 
 class Lattice:
     def __init__(self, known: Known, far: float, limit: float) -> None:
-        """The last cell runs from about `far` to `limit`. There the loss is nearly linear in 1 / θ."""
+        """From about `far` to `limit` is one cell: there the loss is nearly linear in 1 / θ."""
         self.points = np.append(np.arange(LOWEST, min(far + SPACING, limit), SPACING), limit)
         self.known_at, self.theta, self.known = known, np.exp(self.points), known(self.points)
         self.sags = sags(known, self.points[:-1])[1]
@@ -97,7 +97,7 @@ class Lattice:
 
     def sag_at(self, log_theta: Floats | float) -> Floats:
         """About how far `known` falls below its chord over one cell there."""
-        return np.interp(log_theta, self.points[:-2] + SPACING / 2, self.sags)
+        return np.asarray(np.interp(log_theta, self.points[:-2] + SPACING / 2, self.sags))
 
     def floors(self, concave: float) -> Floors:
         """From a bound on the concave part at every θ."""

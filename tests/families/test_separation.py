@@ -127,6 +127,35 @@ def test_tied_times_in_the_order_of_a_column_reach_the_supremum():
     assert selector.log_likelihood_ == pytest.approx(-40 * np.log(2), abs=1e-6)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("family", [name for name in SEPARABLE if name != "multinomial"])
+def test_a_far_value_in_a_row_that_it_predicts_is_no_separation(family):
+    X, y = with_an_empty_level(family)
+    X, selector = X[["x"]].to_numpy(copy=True), AICSubsetSelector(family=family)
+    X[0] = -1e3
+    aic, errors = selector.fit(X, y).aic_, selector.predict_interval(X[1:])["std_error"]
+    for code in (-9999999, -9999999999):
+        X[0] = code
+        assert selector.fit(X, y).is_optimal_ and selector.aic_ == pytest.approx(aic, abs=1e-5)
+        assert_allclose(selector.predict_interval(X[1:])["std_error"], errors, rtol=1e-3)
+
+
+def test_a_value_too_far_for_any_fit_is_refused():
+    X, y = with_an_empty_level("binomial")
+    with pytest.raises(ValueError, match=r"Column 'x' holds -1e\+15.*missing value"):
+        AICSubsetSelector(family="binomial").fit(X.assign(x=X["x"].mask(X.index == 0, -1e15)), y)
+
+
+def test_zeros_with_rounding_errors_are_no_far_values():
+    X, y = with_an_empty_level("binomial")
+    noisy = (X["x"] > 1) + 1e-17 * np.arange(60)
+    plain, own = (
+        AICSubsetSelector(family="poisson", min_features=1).fit(x.to_frame(), y).aic_
+        for x in (noisy.round(), noisy)
+    )
+    assert own == pytest.approx(plain)
+
+
 def test_the_warning_names_every_term_involved():
     X = pd.DataFrame(np.eye(80)[:, :12]).add_prefix("only")
     with pytest.warns(UserWarning, match="Separation") as caught:
