@@ -85,6 +85,7 @@ class Fitter(ABC):
     is_own_stand_in = False
     n_levels = 0  # of its groupings, in all
     knows_largest = False  # whether the model with every term has been fitted
+    is_late = False  # whether the time has run out, so that a costly estimate may be rough
     c_hat = 1.0  # what a quasi criterion divides −2 log L by
 
     def __init__(

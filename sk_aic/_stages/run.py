@@ -1,5 +1,6 @@
 """One fit, from a dataset to its ranked and weighed models."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from sk_aic import _plan
@@ -41,11 +42,11 @@ def run(options: Options, data: Dataset, control: Control) -> Run:
     finishing = max(fitter.finishing_seconds for fitter in problem.fitters)
     with control.reserving(finishing + (_WEIGHING_SHARE * options.max_time if needs_time else 0.0)):
         ranked = rank(options, problem, methods, control)
-    try:
-        with control.reserving(finishing):
-            weighed = (
-                [] if methods[0] is None else weigh(options, problem, methods, ranked, control)
-            )
-    except OutOfTime:
-        return Run(options, data, problem, ranked, [], True)
-    return Run(options, data, problem, ranked, weighed, False)
+    weighed: list[Weighed | None] = []
+    if methods[0] is not None:
+        with suppress(OutOfTime), control.reserving(finishing):
+            weighed = weigh(options, problem, methods, ranked, control)
+    weights_timed_out = methods[0] is not None and not weighed
+    for fitter in problem.fitters:
+        fitter.is_late = ranked.timed_out or weights_timed_out
+    return Run(options, data, problem, ranked, weighed, weights_timed_out)
