@@ -1,10 +1,10 @@
 """Chains that move by real fits, where no quadratic resembles the likelihood: under separation.
 
-They step together, so that each step is one batch of fits. The share of the late draws that hit
-a model met early, whose weight is known, gives the total weight.
+They step together, so that each step is one batch of fits. For each chain, sums over the models
+that the others have met are exact. Its draws tell what share of the weight those hold, and sample
+the rest.
 """
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,58 +19,74 @@ from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats
 
 _N_DRAWS = 32  # a chain
-_FEWEST_STEPS, _MOST_STEPS = 96, 3000
-_EARLY = 3  # one step in so many, from the start, gives no draws
+_WARM_UP = 3  # one step in so many, from the start, gives no draws
+_STEPS_PER_TERM = 10  # with fewer, chains are so near their starts that errors mislead
+_FEWEST_STEPS, _MOST_STEPS = 200, 3000
+_SEVERAL = -1
 
 
 class Step(NamedTuple):
     members: Flags  # a row per chain
     scores: Floats
-    n_met: int
+
+
+def fewest_steps(space: Space) -> int:
+    return max(_FEWEST_STEPS, _STEPS_PER_TERM * space.n_free)
 
 
 class Walkers:
     def __init__(self, fitter: Fitter, space: Space, modes: Modes, seed: int, clock: Clock) -> None:
         self.fitter, self.space, self.jumps, self.clock = fitter, space, modes.jumps, clock
         self.rng, self.free = np.random.default_rng(seed), np.flatnonzero(space.rules.root == OPEN)
-        self.met: dict[bytes, float] = {}  # scores, in the order they were fitted
+        self.met: dict[bytes, float] = {}  # scores
         scores = self._scores(modes.subsets)
+        self.finders = dict.fromkeys(self.met, _SEVERAL)  # the one chain that has met each
         starts = np.resize(np.flatnonzero(scores < np.inf), N_CHAINS)
         self.members, self.scores = modes.subsets[starts], scores[starts]
 
     def run(self, n_fits: float) -> list[Draws]:
         """Until the error is small, or that many models have been fitted."""
-        path: list[Step] = []
+        path, fewest = list[Step](), fewest_steps(self.space)
         try:
-            while len(path) < _MOST_STEPS and not (path and self._is_enough(path, n_fits)):
-                for _ in range(_FEWEST_STEPS):
+            while not (path and self._is_enough(path, n_fits)):
+                for _ in range(len(path) // 4 or fewest):
                     self._step()
-                    path.append(Step(self.members, self.scores, len(self.met)))
+                    path.append(Step(self.members, self.scores))
                     self.clock.check()
         except OutOfTime:
-            if len(path) < _FEWEST_STEPS:
+            if len(path) < fewest:
                 raise
         return self._draws(path)
 
     def _is_enough(self, path: list[Step], n_fits: float) -> bool:
-        shares = np.mean([step.members for step in path[len(path) // _EARLY :]], axis=0)
-        return len(self.met) >= n_fits or standard_error(shares).max() <= WANTED_ERROR
+        if len(self.met) >= n_fits or len(path) >= _MOST_STEPS:
+            return True
+        inclusion = np.array([draws.inclusion for draws in self._draws(path)])
+        return bool(standard_error(inclusion).max() <= WANTED_ERROR)
 
     def _draws(self, path: list[Step]) -> list[Draws]:
-        first = len(path) // _EARLY
-        early, late = dict(islice(self.met.items(), path[first - 1].n_met)), path[first:]
-        log_known = log_sum_exp(-np.array([*early.values()]) / 2)
-        taken, chains = np.linspace(0, len(late) - 1, _N_DRAWS).astype(int), []
-        every = np.stack([step.members for step in late], axis=1)
-        for members, scores in zip(every, np.array([s.scores for s in late]).T, strict=True):
-            hits = np.mean([row.tobytes() in early for row in members])
-            log_total = log_known - np.log(hits) if hits else np.inf
-            chains.append(Draws(members[taken], scores[taken], members.mean(axis=0), log_total))
+        late, chains = path[len(path) // _WARM_UP :], []
+        taken = np.linspace(0, len(late) - 1, _N_DRAWS).astype(int)
+        subsets = np.frombuffer(b"".join(self.met), dtype=bool).reshape(len(self.met), -1)
+        log_weights = -np.array([*self.met.values()]) / 2
+        finders = np.array([self.finders[key] for key in self.met])
+        for chain in range(N_CHAINS):
+            members = np.array([step.members[chain] for step in late])
+            scores = np.array([step.scores[chain] for step in late])
+            known = np.where(finders == chain, -np.inf, log_weights)
+            log_known = log_sum_exp(known)
+            hits = np.array([self.finders[row.tobytes()] != chain for row in members])
+            inclusion = np.where(hits[:, None], np.exp(known - log_known) @ subsets, members)
+            log_total = log_known - np.log(hits.mean()) if hits.any() else np.inf
+            chains.append(Draws(members[taken], scores[taken], inclusion.mean(axis=0), log_total))
         return chains
 
     def _step(self) -> None:
         proposed = self.members ^ self._moves()
         scores = self._scores(proposed)
+        for chain, key in enumerate(map(np.ndarray.tobytes, proposed)):
+            if self.finders.setdefault(key, chain) != chain:
+                self.finders[key] = _SEVERAL
         is_taken = scores < self.scores + self.rng.exponential(2.0, N_CHAINS)
         self.members = np.where(is_taken[:, None], proposed, self.members)
         self.scores = np.where(is_taken, scores, self.scores)

@@ -6,6 +6,7 @@ Any change to it needs a new format version, and a step in `migrate.py`.
 from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sk_aic._design.coding import Coding
 from sk_aic._types import Columns, Flags, Floats, Ints, Objects
@@ -60,7 +61,9 @@ class Predictor(TypedDict):
 
 class Coefficients(TypedDict):
     name: Objects
-    column: Ints  # its place in `coef_names_`; negative for an intercept or a threshold
+    column: NDArray[
+        np.integer
+    ]  # its place in `coef_names_`; −1 for an intercept or threshold
     estimate: Floats  # linear predictors × names
     std_error: Floats
     df: float

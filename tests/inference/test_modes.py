@@ -99,7 +99,6 @@ def test_the_modes_of_a_logistic_model():
 @pytest.mark.filterwarnings("ignore:Separation")
 def test_under_separation_chains_move_by_real_fits(monkeypatch):
     monkeypatch.setattr(sampled, "_run_chains", None)
-    monkeypatch.setattr(sampled, "_LEAST_EFFICIENCY", 1.0)
     assert_agrees_with_exact_sums(*separable(), family="binomial")
 
 
@@ -137,8 +136,8 @@ def test_the_stated_error_is_the_spread_between_seeds():
 
 
 def test_sampling_stops_once_its_error_is_small(monkeypatch):
-    counts, pool = [], sampled._pool
-    monkeypatch.setattr(sampled, "_pool", lambda *a: counts.append(len(a[1])) or pool(*a))
+    counts, pool = [], sampled.pool
+    monkeypatch.setattr(sampled, "pool", lambda *a: counts.append(len(a[2])) or pool(*a))
     with weighing_by(Method.SAMPLE):
         AICSubsetSelector(compute_weights=True).fit(*helpful_together(0))
     assert counts == [sampled.N_CHAINS]
