@@ -6,6 +6,7 @@ from sk_aic._control import NEVER, Clock, Control
 from sk_aic._design.dataset import Dataset, geometry_of
 from sk_aic._families.base import NewtonFamily, NormalFamily
 from sk_aic._fitters.base import Setting
+from sk_aic._fitters.far_values import FarValueError
 from sk_aic._fitters.least_squares import LeastSquares
 from sk_aic._fitters.maximum_likelihood import MaximumLikelihood
 from sk_aic._fitters.mixed.groupings import Groupings
@@ -59,10 +60,13 @@ def maximum_likelihood(data: Dataset, setting: Setting, clock: Clock = NEVER) ->
     def make(variant: NewtonFamily) -> MaximumLikelihood:
         likelihood, columns = variant.likelihood(response, data.weights), _columns(data, geometry)
         own = setting._replace(family=variant)
-        if not data.groupings:
-            return MaximumLikelihood(geometry, own, likelihood, columns, data.offset)
-        laplace = LaplaceLikelihood(likelihood, Groupings(data.groupings))
-        return MixedLikelihoodFitter(geometry, own, laplace, columns, data.offset)
+        try:
+            if not data.groupings:
+                return MaximumLikelihood(geometry, own, likelihood, columns, data.offset)
+            laplace = LaplaceLikelihood(likelihood, Groupings(data.groupings))
+            return MixedLikelihoodFitter(geometry, own, laplace, columns, data.offset)
+        except FarValueError as error:
+            raise error.naming(data.design.column_names) from None
 
     last: Floats | None = None
 

@@ -13,6 +13,8 @@ from sk_aic._design.dataset import Grouping
 from sk_aic._fitters.base import Effects
 from sk_aic._types import Floats, Ints
 
+_RIDGE = 1e-15  # relative. At a wild trial step, rounding could leave the matrix singular
+
 
 class Groupings:
     def __init__(self, groupings: list[Grouping]) -> None:
@@ -66,7 +68,7 @@ class Precision:
         cross *= self.scales[:, :, None] * self.scales[:, None, first:]
         self.loadings = cross[:, :first] / self.diagonal[:, :, None]
         self.rest = cross[:, first:] - cross[:, :first].swapaxes(1, 2) @ self.loadings
-        self.rest += np.eye(groupings.n_further)
+        np.einsum("bii->bi", self.rest)[...] += 1 + _RIDGE * np.einsum("bii->bi", cross[:, first:])
 
     def log_determinant(self) -> Floats:
         return np.log(self.diagonal).sum(axis=1) + np.linalg.slogdet(self.rest)[1]

@@ -18,8 +18,8 @@ from sk_aic._types import Floats, Ints
 
 _STRIDE = np.log(2)
 _NEGLIGIBLE = 0.1  # a variance, times any level's information. Below, the loss is linear in it
-# A path ends at the first standard deviation, or goes on to the second if the loss is still flat.
-_LARGE, _HUGE = 8.0, 64.0
+_HUGE = 64.0  # the standard deviation at which a path ends ...
+_LARGE, _STEADY = 4.0, 0.9  # ... unless a step from past this one keeps this much of the last rise
 _ROUGH_GAIN, _ROUGH_SHARE = 0.02, 0.3  # left to gain: in the loss, and of its rise over the step
 _MOST_ITERATIONS = 8  # at one step
 _LONGEST_MOVE = 2.0  # in a linear predictor; nothing else guards these steps
@@ -35,6 +35,12 @@ class Place(NamedTuple):
     loss: Floats
     determinant: Floats  # its part of the loss
 
+    def copy(self) -> "Place":
+        return Place._make(part.copy() for part in self)
+
+    def parameters(self, likelihood: LaplaceLikelihood) -> Parameters:
+        return Parameters(self.coef, likelihood.join(self.own, self.deviations))
+
 
 def other_starts(
     task: Task, likelihood: LaplaceLikelihood, fit: Maximum, clock: Clock
@@ -49,45 +55,42 @@ def other_starts(
     is_free = likelihood.plain.are_free(own)
     own = np.where(is_free, own, [extra.far - 1 for extra in likelihood.plain.extras])
     deviations, effects = np.maximum(np.abs(deviations), small), modes.u * modes.precision.scales
-    start = Place(fit.coef.copy(), own, deviations, effects, fit.loss.copy(), np.zeros(len(own)))
+    start = Place(fit.coef, own, deviations, effects, fit.loss, np.zeros(len(own))).copy()
     stuck = np.flatnonzero(~is_free.all(axis=1) | ~fit.converged)
-    yield stuck, Parameters(start.coef, likelihood.join(own, deviations)).take(stuck)
+    yield stuck, start.parameters(likelihood).take(stuck)
     for is_large in np.eye(count + 1, count, dtype=bool):
         yield _follow(task, likelihood, start, np.where(is_large, _HUGE, small), clock)
+        if count > 1 and is_large.any():
+            yield _follow(task, likelihood, start, np.where(is_large, _HUGE, deviations), clock)
 
 
 def _follow(
     task: Task, likelihood: LaplaceLikelihood, start: Place, end: Floats, clock: Clock
 ) -> tuple[Ints, Parameters]:
     """The models whose loss fell on the way, and the lowest place that it fell to."""
-    here = Place._make(part.copy() for part in start)
     way = np.log(end / start.deviations)
     n_steps = np.ceil(np.abs(way).max(axis=1) / _STRIDE)
-    dip = Parameters(start.coef.copy(), likelihood.join(start.own, start.deviations))
-    strides, depth = way / np.maximum(n_steps, 1)[:, None], np.full(len(end), np.inf)
-    todo, step = np.flatnonzero(n_steps > 0), 0
-    trend = np.zeros_like(here.coef), np.zeros_like(here.effects)
+    factors, depth = np.exp(way / np.maximum(n_steps, 1)[:, None]), np.full(len(end), np.inf)
+    earlier, last, here, dip = (start.copy() for _ in range(4))
+    todo = np.flatnonzero(n_steps > 0)
     while len(todo):
-        before, coef, effects = here.loss.copy(), here.coef.copy(), here.effects.copy()
-        here.coef[todo] += trend[0][todo]
-        here.effects[todo] += trend[1][todo]
-        here.deviations[todo] *= np.exp(strides[todo])
+        earlier, last = last, here.copy()
+        here.coef[todo] += (last.coef - earlier.coef)[todo]
+        here.effects[todo] += (last.effects - earlier.effects)[todo]
+        here.deviations[todo] *= factors[todo]
         _settle(task, likelihood, here, todo, clock)
-        trend = here.coef - coef, here.effects - effects
-        fell = todo[here.loss[todo] < np.minimum(before, depth)[todo]]
-        dip.coef[fell], dip.extras[fell] = (
-            here.coef[fell],
-            likelihood.join(here.own, here.deviations)[fell],
-        )
-        depth[fell], step = here.loss[fell], step + 1
+        rise, n_steps = here.loss - last.loss, n_steps - 1
+        fell = todo[((rise < 0) & (here.loss < depth))[todo]]
+        depth[fell] = here.loss[fell]
+        for lowest, own in zip(dip, here, strict=True):
+            lowest[fell] = own[fell]
         # As all variances shrink, the loss without the determinant can only rise.
-        is_hopeless = (here.loss - here.determinant > start.loss) & (way <= 0).all(axis=1)
-        # Half of the rise that levels bring whose effects the data fix.
-        is_steep = here.loss - before > strides.clip(0) @ likelihood.groupings.sizes
-        is_hopeless |= is_steep & (here.deviations * (way > 0) > _LARGE).any(axis=1)
-        todo = todo[((step < n_steps) & np.isfinite(here.loss) & ~is_hopeless)[todo]]
+        is_over = (here.loss - here.determinant > start.loss) & (way <= 0).all(axis=1)
+        is_steep = (last.loss > earlier.loss) & (rise > _STEADY * (last.loss - earlier.loss))
+        is_over |= is_steep & (last.deviations * (way > 0) > _LARGE).any(axis=1)
+        todo = todo[((n_steps > 0) & np.isfinite(here.loss) & ~is_over)[todo]]
     models = np.flatnonzero(depth < np.inf)
-    return models, dip.take(models)
+    return models, dip.parameters(likelihood).take(models)
 
 
 def _settle(
@@ -98,9 +101,9 @@ def _settle(
     held.extras = likelihood.plain.extras
     for _ in range(_MOST_ITERATIONS):
         clock.check()
-        part, extras = task.take(todo), likelihood.join(here.own, here.deviations)[todo]
+        part, (coef, extras) = task.take(todo), here.parameters(likelihood).take(todo)
         u = here.effects[todo] / here.deviations[todo][:, likelihood.groupings.owner]
-        modes = likelihood.modes(part.predict(here.coef[todo]), extras, u, effort=ROUGH)
+        modes = likelihood.modes(part.predict(coef), extras, u, effort=ROUGH)
         gradient, precision = likelihood.gradient(modes, extras), modes.precision
         point = _held_point(likelihood, modes, gradient)
         move = newton_move(part._replace(likelihood=held), point, here.own[todo])
@@ -111,10 +114,8 @@ def _settle(
         here.coef[todo] += share[:, None] * move.coef
         here.own[todo] += move.extras.clip(-1, 1)
         here.effects[todo] = precision.scales * (modes.u + gradient.step) - share * reply
-        here.loss[todo], here.determinant[todo] = (
-            point.loss - move.gain,
-            precision.log_determinant(),
-        )
+        here.loss[todo] = point.loss - move.gain
+        here.determinant[todo] = precision.log_determinant()
         todo = todo[move.gain > _ROUGH_GAIN + _ROUGH_SHARE * np.abs(here.loss - before)[todo]]
         if len(todo) == 0:
             break
