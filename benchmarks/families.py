@@ -144,13 +144,13 @@ def cox(options):
 
 def family_rows(options):
     print_header(
-        "Every model of 6 terms, at ten times the rows",
-        *("family", "5,000 rows", "50,000 rows", "time", "memory"),
+        "Every model of 5 terms, at ten times the rows",
+        *("family", "2,000 rows", "20,000 rows", "time", "memory"),
     )
     for family in RESPONSES:
         seconds, peaks = [], []
-        for n_rows in (5000, 50_000):
-            X, y = simulated(family, n_rows, 6, options.seeds[-1])
+        for n_rows in (2000, 20_000):
+            X, y = simulated(family, n_rows, 5, options.seeds[-1])
             seconds.append(time_fit(X, y, family=family, **EVERY_MODEL)[0])
             tracemalloc.start()
             AICSubsetSelector(family=family, **EVERY_MODEL).fit(X, y)

@@ -65,6 +65,7 @@ DESIGNS = {
     "high_leverage": 3,
 }
 SEVERAL_PEAKS = ("beta", "zero_inflated_poisson", "zero_inflated_negative_binomial")
+SLOW_APPROACH = 1e-3  # by which the oracle may stop short of a supremum
 ONLY_GAUSSIAN = ("ties", "exact_fit", "wide")
 WITHOUT_INTERCEPT = {
     "gaussian": LinearRegression,
@@ -385,6 +386,8 @@ def _check(case, route, answer, options):
         selector.results_["criterion"],
     )
     is_close = np.isclose(own, scores, rtol=0, atol=case.precision)
+    is_separated = np.char.startswith(selector.results_["status"].astype(str), "separation")
+    is_close |= is_separated & (own < scores) & (own > scores - SLOW_APPROACH)
     assert is_close.all(), f"scored {own[~is_close]}: {scores[~is_close]}"
     excess = answer.scores[ranked[0]] - answer.scores.min()
     assert excess <= selector.optimality_gap_ + case.precision, f"{excess} above the minimum"

@@ -9,6 +9,8 @@ from sk_aic._families.response import Response, Weights
 from sk_aic._types import Floats
 
 _LARGEST_LOG_MEAN = 300.0  # of a zero, which inflation can explain; the square is finite
+# Fewer counts than this leave many peaks. Then several guides each ignore one half of the zeros.
+_FEW_COUNTS, _N_HALVES = 30, 4
 _RUN_OFF = 10.0  # times the largest count
 _GUIDING_ZERO = 1e-3  # the weight of a zero in the fit that ignores them, but must stay finite
 
@@ -38,10 +40,18 @@ class ZeroInflatedLikelihood(Likelihood):
         super().__init__(y[self.row_order], weights[self.row_order])
         self.n_zeros, total = np.count_nonzero(y == 0), weights.sum()
         positives = Response(self.y[self.n_zeros :]), Weights(self.weights[self.n_zeros :])
-        muted = Weights(self.weights * np.where(self.y > 0, 1, _GUIDING_ZERO))
         self.plain = plain.likelihood(Response(self.y), Weights(self.weights))
         self.positives = plain.likelihood(*positives)
-        self.without_zeros = plain.likelihood(Response(self.y), muted)
+        ignored = [self.y == 0]
+        if len(y) - self.n_zeros < _FEW_COUNTS:
+            halves = np.random.default_rng(0).random((_N_HALVES, len(y))) < 0.5
+            ignored += list(halves & ignored[0])
+        self.guides = [
+            plain.likelihood(
+                Response(self.y), Weights(self.weights * np.where(own, _GUIDING_ZERO, 1))
+            )
+            for own in ignored
+        ]
         share = (weights @ (y == 0) + 0.5) / (total + 1)
         self.all_zeros = np.log((1 - share) / share)
         own = Extra(self.all_zeros + 1, 2.0, np.log(total / CONVERGED_GAIN), np.log(100 * total))
@@ -81,15 +91,14 @@ class ZeroInflatedLikelihood(Likelihood):
         return self.plain.start(offset)
 
     def restarts(self) -> list[Restart]:
-        """Zeros may be explained by low means, or by π; and any θ may be near its limit."""
-        own, far = (
-            np.array([(extra.start, extra.far) for extra in self.plain.extras]).reshape(-1, 2).T
-        )
-        restarts = [
+        """Zeros may be explained by low means, by π, or some by each. θ may be near its limit."""
+        own = np.array([extra.start for extra in self.plain.extras])
+        far = np.array([extra.far for extra in self.plain.extras])
+        return [
             Restart(np.append(own, self.all_zeros + 3), self.plain),
-            Restart(np.append(own + 1, self.all_zeros), self.without_zeros),
+            *(Restart(np.append(own + 1, self.all_zeros), guide) for guide in self.guides),
+            *[Restart(np.append(far, self.all_zeros), self.guides[0])] * len(far),
         ]
-        return restarts + [Restart(np.append(far, self.all_zeros), self.without_zeros)] * len(own)
 
     def component(self, eta: Floats, extras: Floats) -> tuple[Likelihood, Floats]:
         """The counts. A zero whose mean has run off to infinity counts as one whose mean is 0."""

@@ -64,8 +64,6 @@ class Fits(NamedTuple):
 
 
 class MaximumLikelihood(Fitter):
-    is_late = False  # whether the time has run out, so that a costly estimate may be rough
-
     def __init__(
         self,
         geometry: Geometry,
