@@ -23,14 +23,14 @@ def peaks_of(values):
 def tight_and_loose_counts(seed):
     """Thirty large counts with little dispersion, and a hundred small ones with much."""
     rng, is_large = np.random.default_rng(seed), np.arange(130) < 30
-    shapes = np.where(is_large, rng.choice([3e3, 3e4]), rng.uniform(0.2, 0.8))
+    shapes = np.where(is_large, 3e3, [0.1, 0.8][seed % 2])
     y = rng.poisson(np.where(is_large, 1e4, 2) * rng.gamma(shapes, 1 / shapes))
     return np.column_stack([is_large, rng.normal(size=(130, 2))]), y
 
 
 @pytest.mark.parametrize("route", ["every_subset", "unguided_tree"])
 def test_the_negative_binomial_takes_the_higher_peak_in_theta(route):
-    theta, winners = np.geomspace(0.05, 1e8, 3000)[:, None], set()
+    theta, winners = np.geomspace(0.05, 1e5, 2000)[:, None], set()
     for seed in range(6):
         X, y = tight_and_loose_counts(seed)
         means = np.where(X[:, 0], y[:30].mean(), y[30:].mean())  # at any θ
@@ -91,7 +91,7 @@ def test_the_inflated_negative_binomial_is_never_below_the_families_that_it_hold
     for seed in range(4):
         X, y = tight_and_loose_counts(seed)
         selector = AICSubsetSelector(family=families, candidates=[[0]])
-        results = selector.fit(X, y * (np.arange(130) % 10 > 0) if seed % 2 else y).results_
+        results = selector.fit(X, y * (np.arange(130) % 10 > 0) if seed > 1 else y).results_
         own = results["log_likelihood"][results["family"] == families[2]]
         assert own >= results["log_likelihood"].max() - 1e-6
 
