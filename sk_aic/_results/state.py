@@ -61,9 +61,7 @@ class Predictor(TypedDict):
 
 class Coefficients(TypedDict):
     name: Objects
-    column: NDArray[
-        np.integer
-    ]  # its place in `coef_names_`; −1 for an intercept or threshold
+    column: NDArray[np.integer]  # its place in `coef_names_`; −1 for an intercept or threshold
     estimate: Floats  # linear predictors × names
     std_error: Floats
     df: float
