@@ -91,6 +91,13 @@ def test_the_higher_of_two_gaussian_peaks_is_found(kind, seed):
     assert fit(X, y, groupings, candidates=[["x0"]]).log_likelihood_ == pytest.approx(expected)
 
 
+def test_a_peak_at_which_both_variances_are_large_is_found():
+    X, y, groupings = make("crossed_slopes", "gaussian", 39, n_terms=2)
+    expected, _ = oracle.fit(X, y, "gaussian", ["x0", "x1"], groupings)
+    found = fit(X, y, groupings, candidates=[["x0", "x1"]])
+    assert found.log_likelihood_ == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(("family", "seed"), [*zip(LAPLACE, (30, 25, 17), strict=True)])
 def test_the_higher_of_two_laplace_peaks_is_found(family, seed, monkeypatch):
     X, y, groupings = make("two_slopes", family, seed, n_terms=2)

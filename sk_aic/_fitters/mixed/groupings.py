@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from sk_aic._design.dataset import Grouping
 from sk_aic._fitters.base import Effects
-from sk_aic._types import Floats, Ints
+from sk_aic._types import Flags, Floats, Ints
 
 _RIDGE = 1e-15  # relative. At a wild trial step, rounding could leave the matrix singular
 
@@ -31,6 +31,13 @@ class Groupings:
     @property
     def boundaries(self) -> tuple[str, ...]:
         return tuple(f"zero variance of {name}" for name in self.names)
+
+    @property
+    def corners(self) -> Flags:
+        """Where other peaks may be: with no variance large, with each in turn, and with all."""
+        count = len(self.sizes)
+        corners = np.vstack([np.zeros(count), np.eye(count), np.ones(count)])
+        return np.unique(corners > 0, axis=0)
 
     def sums(self, values: Floats) -> Floats:
         """Along the last axis, from rows to levels."""

@@ -25,7 +25,7 @@ from sk_aic._types import Flags, Floats, Ints
 
 _BATCH_CELLS = 2**18
 _NO_VARIATION = 1e-20  # of y within the groups, as a share of its total
-_DOMINANT = -3.0  # the log θ of a grouping that a restart lets explain most
+_DOMINANT = -7.0  # the log θ of a grouping that a restart lets explain most
 _SAME_PEAK = 0.3  # in log θ: a restart that heads for a point this near to the known peak ends
 
 
@@ -206,9 +206,7 @@ class MixedLeastSquares(NormalFitter):
         return best
 
     def _restart(self, order: Ints, best: Peaks, clock: Clock) -> None:
-        """With each grouping in turn mattering most, and with none mattering much."""
-        count = len(self.start)
-        for corner in np.where(np.eye(count + 1, count), _DOMINANT, self.kind.far - 3):
+        for corner in np.where(self.groupings.corners, _DOMINANT, self.kind.far - 3):
             rival = self._climb(order, np.tile(corner, (len(order), 1)), clock, best)
             best.improve(np.arange(len(order)), rival)
 

@@ -47,7 +47,7 @@ def other_starts(
 ) -> Iterator[tuple[Ints, Parameters]]:
     """Some of the models, and for each a place to climb from."""
     own, deviations = likelihood.split(fit.extras)
-    groupings, count = likelihood.groupings, deviations.shape[1]
+    groupings = likelihood.groupings
     modes = likelihood.modes(task.predict(fit.coef), fit.extras, effort=ROUGH)
     information = groupings.sums(modes.point.curvature[:, 0])
     small = np.sqrt(_NEGLIGIBLE / np.maximum.reduceat(information + 1, groupings.starts, axis=1))
@@ -58,9 +58,9 @@ def other_starts(
     start = Place(fit.coef, own, deviations, effects, fit.loss, np.zeros(len(own))).copy()
     stuck = np.flatnonzero(~is_free.all(axis=1) | ~fit.converged)
     yield stuck, start.parameters(likelihood).take(stuck)
-    for is_large in np.eye(count + 1, count, dtype=bool):
+    for is_large in groupings.corners:
         yield _follow(task, likelihood, start, np.where(is_large, _HUGE, small), clock)
-        if count > 1 and is_large.any():
+        if is_large.any() and not is_large.all():
             yield _follow(task, likelihood, start, np.where(is_large, _HUGE, deviations), clock)
 
 
