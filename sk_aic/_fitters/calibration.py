@@ -15,9 +15,10 @@ def calibrate(
     `forecast` is what the stand-in expects from flipping each term of `near`.
     """
     bias, flipped = np.zeros(len(near)), near ^ np.eye(len(near), dtype=bool)
-    here = fitter.misfit(fitter.least_losses(near[None], clock))[0]
-    here += fitter.penalty[fitter.geometry.active_columns(near[None])[0].sum()]
+    own = fitter.fit(near[None], clock)
+    if len(own.score) == 0:  # it is no candidate
+        return bias
     models = fitter.fit(flipped[doubtful & np.isfinite(forecast)], clock)
     terms = (models.members != near).argmax(axis=1)
-    bias[terms] = np.where(near[terms], -1, 1) * (models.score - here - forecast[terms])
+    bias[terms] = np.where(near[terms], -1, 1) * (models.score - own.score[0] - forecast[terms])
     return np.where(np.isfinite(bias), bias, 0.0)

@@ -40,7 +40,7 @@ class Sampler:
         with control.paused():
             make_ready(run_chain, lambda: (self.tableau, rules, self._chain(self.anchor, 0, 1, 0)))
         self.descent = Descent(problem, rules, control)
-        self.descent.at(modes.subsets[0])
+        self.anchor_score = self.descent.at(modes.subsets[0]).score
         if (self.descent.tableau.state != self.anchor).any():
             raise ValueError(
                 "There are too many candidates for exact weights, and the columns are too nearly "
@@ -69,7 +69,7 @@ class Sampler:
         root, log_share, variance = self.rules.root.copy(), 0.0, 0.0
         n_draws = len(chains[0].scores)
         while True:
-            estimates = pooled_total(chains), _recaptured_total(chains)
+            estimates = pooled_total(chains), _recaptured_total(chains, self.anchor_score)
             log_total, error = min(estimates, key=lambda estimate: estimate[1])
             # With few draws, more stages would add more error than they remove.
             if error <= _LARGEST_ERROR * max(64 / n_draws, 1.0) ** 0.5:
@@ -125,13 +125,15 @@ def pooled_total(chains: list[Draws]) -> tuple[float, float]:
     return log_totals.min() - np.log(shares.mean()), float(standard_error(shares / shares.mean()))
 
 
-def _recaptured_total(chains: list[Draws]) -> tuple[float, float]:
+def _recaptured_total(chains: list[Draws], anchor_score: float) -> tuple[float, float]:
     """The weight of the subsets that some chains drew, over the share of the others' draws that
     are among those. It is the better estimate where few subsets hold much of the weight."""
     marking, others = chains[: len(chains) // 2], chains[len(chains) // 2 :]
     first, which = unique_rows(np.vstack([chain.members for chain in chains]))
     scores = np.concatenate([chain.scores for chain in marking])
     is_marked = first < len(scores)
+    # One score that rounding has ruined would outweigh all others.
+    is_marked[is_marked] = scores[first[is_marked]] > anchor_score - 1
     hits = is_marked[which[len(scores) :]].reshape(len(others), -1)
     if hits.sum() < _FEWEST_RECAPTURES:
         return np.inf, np.inf

@@ -46,14 +46,16 @@ def draw_all(tableau: Tableau, rules: Rules, chain: Chain) -> float:
     warm_up = max(n_draws * chain.thinning // 4, 8)
     for step in range(warm_up):  # from hot to cold, so that chains start in different places
         move(tableau, rules, chain, min(0.4 + 1.2 * step / warm_up, 1.0), 0.0)
+        if step % 2:  # beside dependent columns, rounding errors grow quickly
+            load(tableau, tableau.state)
     for draw in range(n_draws):
         for _ in range(chain.thinning):
             move(tableau, rules, chain, 1.0, 1.0 / (chain.thinning * n_draws))
         for term in range(len(chain.anchor)):
             chain.draws[draw, term] = tableau.state[term]
-        chain.scores[draw] = current_score(tableau)
         arrivals += arrival_probability(tableau, rules, chain.anchor)
         load(tableau, chain.draws[draw])  # which also clears the rounding errors of the updates
+        chain.scores[draw] = current_score(tableau)
     load(tableau, chain.anchor)
     return -current_score(tableau) / 2 - log(arrivals / n_draws) if arrivals > 0.0 else inf
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from sk_aic._control import Control, OutOfTime
 from sk_aic._fitters.base import Fitter
+from sk_aic._fitters.calibration import calibrate
 from sk_aic._inference.chains import (
     N_CHAINS,
     WANTED_ERROR,
@@ -27,6 +28,7 @@ from sk_aic._inference.sums import (
 )
 from sk_aic._linalg.dependence import distinct
 from sk_aic._search.guesses import stand_in_near
+from sk_aic._search.heuristics import Descent
 from sk_aic._subsets.ranking import Models
 from sk_aic._subsets.space import Space
 from sk_aic._types import Flags
@@ -39,6 +41,7 @@ _MOST_REFITS = 16  # a chain, where they cost more than its draws
 _PILOT_CHAINS, _MOST_PILOT_DRAWS = 8, 32
 _FEWEST_FOR_PILOT = 500  # fits in the budget
 _BLUR = 1e-8  # is added to a smaller loss, which the tableau's rounding would swamp
+_DOUBTFUL_COST = 12.0  # of flipping a term; under it, a real fit corrects the stand-in
 _RIDGE = 0.5  # so that a term which few pilot draws differ in is hardly corrected
 _LEAST_EFFICIENCY = 0.2  # of reweighting; under it, the stand-in does not resemble the family
 _LEAST_COUNTED = 0.02  # share of draws; the rest repeat a model or hold a redundant term
@@ -73,16 +76,20 @@ def sample(
     """`best` holds the family's ranked models."""
     rules, control, geometry = space.search_rules, budget.control, fitter.geometry
     problem = stand_in_near(fitter, rules, best.members[0], control)
+    rank = int(geometry.widths @ best.members[0])
+    n_fits = budget.seconds / fitter.seconds_at(rank)
+    if not fitter.is_own_stand_in:
+        costs = Descent(problem, rules, control).costs(best.members[0])
+        doubtful = (costs < _DOUBTFUL_COST) & (costs.argsort().argsort() < n_fits / 3)
+        problem.bias[:] += calibrate(fitter, best.members[0], costs, doubtful, control)
     is_blurred = fitter.is_own_stand_in and best.r2[0] > 1 - _BLUR
     problem.gram[-1, len(problem.gram) - 1] += is_blurred * _BLUR
     modes = ModeFinder(problem, rules, best, best_within, control).find()
     overlaps = bool((geometry.widths[geometry.entangled] > 1).any())
     problem = problem._replace(takes_redundant=overlaps)
     sampler = Sampler(problem, rules, modes, budget.seed, control)
-    rank = int(geometry.widths @ best.members[0])
     pace = _pace(fitter, sampler, rank, budget.seconds)
     is_true = fitter.is_own_stand_in and geometry.is_independent and not is_blurred
-    n_fits = budget.seconds / pace.fitting
     has_pilot = not is_true and n_fits >= _FEWEST_FOR_PILOT
     can_reweight = not has_pilot or _can_reweight(fitter, space, sampler, best, pace)
     if not can_reweight and n_fits >= N_CHAINS * fewest_steps(space):
@@ -115,12 +122,12 @@ def _can_reweight(fitter: Fitter, space: Space, sampler: Sampler, best: Models, 
     pilot = np.vstack([sampler.draw(n_draws, _FEWEST_SCANS).members for _ in range(_PILOT_CHAINS)])
     counted = fitter.candidates(space.only_firsts(pilot))[0]
     members = distinct(np.vstack([best.members[:_PILOT_CHAINS], counted]))
-    efficiency = _calibrate(fitter, sampler, members)
+    efficiency = _regress_errors(fitter, sampler, members)
     is_wasteful = efficiency < _LEAST_EFFICIENCY or len(counted) < _LEAST_COUNTED * len(pilot)
     return not (is_flat or is_wasteful)
 
 
-def _calibrate(fitter: Fitter, sampler: Sampler, members: Flags) -> float:
+def _regress_errors(fitter: Fitter, sampler: Sampler, members: Flags) -> float:
     """Add to the stand-in the part of its error that is a sum over terms, as real fits of these
     subsets show it. Returns the efficiency of reweighting that the rest of the error allows."""
     models = fitter.fit(members, sampler.control)
