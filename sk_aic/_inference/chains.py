@@ -11,6 +11,7 @@ from sk_aic._inference.gibbs import Chain, run_chain
 from sk_aic._inference.modes import Modes
 from sk_aic._inference.sums import log_sum_exp
 from sk_aic._linalg.dependence import unique_rows
+from sk_aic._linalg.tolerances import WELL_CONDITIONED
 from sk_aic._search.heuristics import Descent
 from sk_aic._subsets.rules import KEPT, OPEN, Rules, states_of
 from sk_aic._types import Flags, Floats, Ints, States
@@ -20,6 +21,7 @@ WANTED_ERROR = 0.005  # of every importance; sampling stops there, or when its b
 
 _LARGEST_ERROR = 0.1  # relative; past it, a few lucky draws decide an estimate of the total
 _FEWEST_RECAPTURES = 100  # with fewer, their spread says little
+_UNLIKELY = 12.0  # a score this far above the best
 _STAGE_THINNING, _STAGE_SHARE = 4, 0.2
 
 
@@ -40,13 +42,26 @@ class Sampler:
         with control.paused():
             make_ready(run_chain, lambda: (self.tableau, rules, self._chain(self.anchor, 0, 1, 0)))
         self.descent = Descent(problem, rules, control)
-        self.anchor_score = self.descent.at(modes.subsets[0]).score
+        self.best_score = self.descent.at(modes.subsets[0]).score
         if (self.descent.tableau.state != self.anchor).any():
             raise ValueError(
                 "There are too many candidates for exact weights, and the columns are too nearly "
                 "collinear to sample them. Remove near copies, narrow the search with "
                 'max_features or groups, or pass weights_over="kept".'
             )
+        self.anchor = states_of(self._steady(modes.subsets[0]))
+
+    def _steady(self, best: Flags) -> Flags:
+        """Chib's method takes any likely subset as its anchor, and needs an accurate one."""
+        here, tableau = self.descent.at(best), self.descent.tableau
+        while rank := tableau.totals[0]["rank"]:
+            inflation = tableau.inverse.diagonal()[:rank]
+            column = tableau.columns[inflation.argmax()]
+            term = tableau.problem.starts.searchsorted(column, side="right") - 1
+            if inflation.max() < WELL_CONDITIONED or here.flips[term] > self.best_score + _UNLIKELY:
+                break
+            here = self.descent.at(here.members & (np.arange(len(best)) != term))
+        return here.members
 
     def scores(self, members: Flags) -> Floats:
         return np.array([self.descent.at(subset).score for subset in members])
@@ -69,7 +84,7 @@ class Sampler:
         root, log_share, variance = self.rules.root.copy(), 0.0, 0.0
         n_draws = len(chains[0].scores)
         while True:
-            estimates = pooled_total(chains), _recaptured_total(chains, self.anchor_score)
+            estimates = pooled_total(chains), _recaptured_total(chains, self.best_score)
             log_total, error = min(estimates, key=lambda estimate: estimate[1])
             # With few draws, more stages would add more error than they remove.
             if error <= _LARGEST_ERROR * max(64 / n_draws, 1.0) ** 0.5:
@@ -125,7 +140,7 @@ def pooled_total(chains: list[Draws]) -> tuple[float, float]:
     return log_totals.min() - np.log(shares.mean()), float(standard_error(shares / shares.mean()))
 
 
-def _recaptured_total(chains: list[Draws], anchor_score: float) -> tuple[float, float]:
+def _recaptured_total(chains: list[Draws], best_score: float) -> tuple[float, float]:
     """The weight of the subsets that some chains drew, over the share of the others' draws that
     are among those. It is the better estimate where few subsets hold much of the weight."""
     marking, others = chains[: len(chains) // 2], chains[len(chains) // 2 :]
@@ -133,7 +148,7 @@ def _recaptured_total(chains: list[Draws], anchor_score: float) -> tuple[float, 
     scores = np.concatenate([chain.scores for chain in marking])
     is_marked = first < len(scores)
     # One score that rounding has ruined would outweigh all others.
-    is_marked[is_marked] = scores[first[is_marked]] > anchor_score - 1
+    is_marked[is_marked] = scores[first[is_marked]] > best_score - 1
     hits = is_marked[which[len(scores) :]].reshape(len(others), -1)
     if hits.sum() < _FEWEST_RECAPTURES:
         return np.inf, np.inf

@@ -14,6 +14,7 @@ from sk_aic._types import Flags, Floats, States
 
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)  # Knuth's
 _JUMPS_PER_SCAN = 4
+_LARGEST_INFLATION = 1e6  # of a column's variance, for an update to keep ten digits
 _LARGEST_LOG_ODDS = 300.0  # whose exponential can still be summed
 
 
@@ -46,7 +47,7 @@ def draw_all(tableau: Tableau, rules: Rules, chain: Chain) -> float:
     warm_up = max(n_draws * chain.thinning // 4, 8)
     for step in range(warm_up):  # from hot to cold, so that chains start in different places
         move(tableau, rules, chain, min(0.4 + 1.2 * step / warm_up, 1.0), 0.0)
-        if step % 2:  # beside dependent columns, rounding errors grow quickly
+        if step % chain.thinning == 0:
             load(tableau, tableau.state)
     for draw in range(n_draws):
         for _ in range(chain.thinning):
@@ -81,6 +82,19 @@ def uniform(chain: Chain) -> float:
 
 
 @kernel
+def steady_flip(tableau: Tableau, term: int) -> bool:
+    """A nearly dependent column takes most digits of the rest with it, so they are made anew."""
+    starts, is_ruinous = tableau.problem.starts, False
+    for column in range(starts[term], starts[term + 1] if tableau.state[term] == KEPT else 0):
+        slot = tableau.slots[column]
+        is_ruinous |= slot >= 0 and tableau.inverse[slot, slot] > _LARGEST_INFLATION
+    has_flipped = flip(tableau, term)
+    if is_ruinous:
+        load(tableau, tableau.state)
+    return has_flipped
+
+
+@kernel
 def flip_probability(tableau: Tableau, rules: Rules, term: int, score: float, heat: float) -> float:
     size = tableau.totals[0]["size"] + (-1 if tableau.state[term] == KEPT else 1)
     if not (rules.min_size <= size <= rules.max_size and may_flip(rules, tableau.state, term)):
@@ -96,7 +110,7 @@ def scan(tableau: Tableau, rules: Rules, chain: Chain, heat: float, share: float
         chance = flip_probability(tableau, rules, term, score, heat)
         chain.inclusion[term] += share * (1 - chance if tableau.state[term] == KEPT else chance)
         if uniform(chain) < chance:
-            flip(tableau, term)
+            steady_flip(tableau, term)
             score = current_score(tableau)
 
 
@@ -111,13 +125,13 @@ def swap(tableau: Tableau, rules: Rules, chain: Chain) -> None:
     if leaving < 0 or not may_flip(rules, state, leaving):
         return
     score, entering, total = current_score(tableau), leaving, 1.0
-    flip(tableau, leaving)
+    steady_flip(tableau, leaving)
     for term in range(len(state)):
         if state[term] != KEPT and term != leaving and may_flip(rules, state, term):
             weight = exp(min((score - flipped_score(tableau, term)) / 2, _LARGEST_LOG_ODDS))
             total += weight
             entering = term if uniform(chain) * total < weight else entering
-    flip(tableau, entering)
+    steady_flip(tableau, entering)
 
 
 @kernel
@@ -146,7 +160,7 @@ def reach(tableau: Tableau, state: States) -> bool:
     for step in range(2 * len(state)):
         term, is_entering = step % len(state), step >= len(state)
         if tableau.state[term] != state[term] and (state[term] == KEPT) == is_entering:
-            is_whole &= flip(tableau, term)
+            is_whole &= steady_flip(tableau, term)
     return is_whole
 
 
@@ -163,7 +177,7 @@ def arrival_probability(tableau: Tableau, rules: Rules, anchor: States) -> float
         chance = flip_probability(tableau, rules, term, score, 1.0)
         if wanted == (tableau.state[term] == KEPT):
             probability *= 1.0 - chance
-        elif chance > 0.0 and flip(tableau, term):
+        elif chance > 0.0 and steady_flip(tableau, term):
             probability, score = probability * chance, current_score(tableau)
         else:
             return 0.0

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from support import weighing_by
 
 from sk_aic import AICSubsetSelector
-from sk_aic._inference import sampled
+from sk_aic._inference import chains, sampled
 from sk_aic._plan import Method
 
 N_ROWS = 200
@@ -114,6 +114,15 @@ def test_where_the_best_fitting_subsets_are_no_candidates():
 def test_a_fit_whose_loss_is_under_the_rounding_of_the_chains(noise):
     X, y = a_sum_and_its_parts(10)
     assert_agrees_with_exact_sums(X, X[:, 2] + noise * (y + X[:, 5]))
+
+
+def test_the_total_where_the_best_model_is_nearly_singular(monkeypatch):
+    monkeypatch.setattr(chains, "_FEWEST_RECAPTURES", np.inf)
+    rng = np.random.default_rng(0)
+    X, (hidden, noise) = rng.normal(size=(20_000, 10)), rng.normal(size=(2, 20_000))
+    X[:, 9] = X[:, 6:9].sum(axis=1) + 2.5e-5 * hidden
+    y = 20 * X[:, 0] + 0.023 * hidden + residual(noise, np.c_[X, hidden])
+    assert 0.3 < assert_agrees_with_exact_sums(X, y)[9] < 0.95
 
 
 def test_many_noise_columns_leave_the_modes_their_shares():
