@@ -13,7 +13,7 @@ import numpy as np
 
 from sk_aic._control import Control
 from sk_aic._design.dataset import Dataset
-from sk_aic._design.resampling import Source
+from sk_aic._design.resampling import Original
 from sk_aic._families.base import NormalFamily
 from sk_aic._families.likelihood import Cells, MinorisedLikelihood
 from sk_aic._families.links import IDENTITY
@@ -144,7 +144,7 @@ def _keeps_pivots(fitter: MaximumLikelihood, cells: Cells) -> bool:
 
 
 def joint_enumeration(
-    options: Options, fitters: list[Fitter], space: Space, source: Source
+    options: Options, fitters: list[Fitter], space: Space, source: Original
 ) -> JointEnumeration | None:
     """For a bootstrap, if the problem is small and every resample has the same n and candidates."""
     fitter, geometry, weights = fitters[0], fitters[0].geometry, fitters[0].setting.weights

@@ -148,7 +148,7 @@ def test_compiling_on_a_worker_does_not_count_towards_max_time(hopeless, monkeyp
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + waited[0], time=time.time)
     for module in (_control, rounds, worker):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(worker, "make_ready", lambda _: waited.__setitem__(0, 1000.0))
+    monkeypatch.setattr(worker, "load_kernels", lambda _: waited.__setitem__(0, 1000.0))
     monkeypatch.setattr(rounds, "THREAD_START_SECONDS", 0.0)
     with taking("unguided_tree"):
         selector = AICSubsetSelector(n_jobs=2).fit(hopeless[0][:, :30], hopeless[1])

@@ -11,7 +11,7 @@ import numpy as np
 
 from sk_aic._design.coding import Coding, Design, StoredFormula, Unseen
 from sk_aic._design.formula_factors import Evaluator, Factor
-from sk_aic._design.formula_terms import inputs_of, label, parse, without_aliases
+from sk_aic._design.formula_terms import inputs_of, parse, term_label, without_aliases
 from sk_aic._design.table import Table
 from sk_aic._limits import check_width
 from sk_aic._linalg.reduction import Rows
@@ -110,12 +110,12 @@ def _check_marginality(
     for term in terms:
         if all(factors[factor.expr].codes is None for factor in term.factors):
             continue
-        name = without_aliases(names, label(term.factors))
+        name = without_aliases(names, term_label(term.factors))
         if not intercept:
             raise ValueError(f"The categorical term {name!r} in formula needs an intercept.")
         for lower in combinations(term.factors, len(term.factors) - 1):
             if lower and frozenset(lower) not in present:
                 raise ValueError(
                     f"The interaction {name!r} in formula needs the lower-order term "
-                    f"{without_aliases(names, label(lower))!r}. Write a * b rather than a:b."
+                    f"{without_aliases(names, term_label(lower))!r}. Write a * b rather than a:b."
                 )

@@ -77,7 +77,7 @@ def formula_terms(text: str, names: list[str], reserved: Collection[int]) -> tup
         raise ValueError(
             f"The grouping or offset {names[clashes[0]]!r} cannot also be in the formula."
         )
-    labels = [without_aliases(names, label(term.factors)) for term in terms]
+    labels = [without_aliases(names, term_label(term.factors)) for term in terms]
     if clashing := [name for name, count in Counter(labels).items() if count > 1]:
         raise ValueError(f"formula has two terms called {clashing[0]!r}. Rename that column of X.")
     return Terms(labels, inputs, _marginality(terms), partial(_find_term, terms, names)), aliased
@@ -115,13 +115,13 @@ def without_aliases(names: list[str], text: str) -> str:
     return ALIAS.sub(lambda match: names[int(match[1])], text)
 
 
-def label(factors: Iterable[Any]) -> str:
+def term_label(factors: Iterable[Any]) -> str:
     return ":".join(factor.expr for factor in factors)
 
 
 def inputs_of(factors: Iterable[Any]) -> list[int]:
     """The columns of X that they mention."""
-    return sorted({int(j) for j in ALIAS.findall(label(factors))})
+    return sorted({int(j) for j in ALIAS.findall(term_label(factors))})
 
 
 def _sum_of(aliases: list[str]) -> str:

@@ -10,7 +10,7 @@ from sk_aic._options import Options
 from sk_aic._types import Floats, Ints
 
 
-class Source(NamedTuple):
+class Original(NamedTuple):
     data: Dataset
     matrix: Floats  # its design
 
@@ -53,13 +53,13 @@ class Source(NamedTuple):
         )
 
 
-def source_of(data: Dataset) -> Source:
+def source_of(data: Dataset) -> Original:
     """It holds nothing that a worker could not be sent."""
     matrix = np.asarray(data.design.rows.read(slice(None)), dtype=float)
     design = data.design._replace(rows=data.design.rows._replace(read=matrix.__getitem__))
     candidates = data.candidates._replace(terms=data.candidates.terms._replace(spelled=None))
     table = data.table.replacing({})
-    return Source(data._replace(table=table, design=design, candidates=candidates), matrix)
+    return Original(data._replace(table=table, design=design, candidates=candidates), matrix)
 
 
 def _whole_groups(

@@ -28,7 +28,7 @@ class Binomial(Classifier):
     is_overdispersible = takes_random_intercepts = True
 
     def read(self, target: Target) -> Response:
-        response = read_outcomes(target)
+        response = read_successes(target)
         assert response.classes is not None
         if len(response.classes) > 2:
             raise ValueError(
@@ -91,7 +91,7 @@ class BinomialLikelihood(Likelihood):
         return Cells(np.array([1 - self.y, self.y]) * self.weights)
 
 
-def read_outcomes(target: Target) -> Response:
+def read_successes(target: Target) -> Response:
     """Labels, or proportions of the trials that the weights give."""
     y, trials = plain_labels(target.values), target.weights.values
     if y.dtype.kind != "f" or is_whole(y):

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from sk_aic._families.base import Classifier, Family
-from sk_aic._families.binomial import Binomial, read_outcomes
+from sk_aic._families.binomial import Binomial, read_successes
 from sk_aic._families.likelihood import Cells, Likelihood, Point
 from sk_aic._families.links import LOGIT
 from sk_aic._families.response import Response, Target, Weights
@@ -23,7 +23,7 @@ class Multinomial(Classifier):
     special_cases = (Binomial.name,)
 
     def read(self, target: Target) -> Response:
-        return read_outcomes(target)
+        return read_successes(target)
 
     def named_by(self, estimator: Any) -> Family | None:
         return self if isinstance(estimator, LogisticRegression) else None

@@ -40,6 +40,8 @@ from sk_aic._subsets.ranking import (
     Models,
     concatenate,
 )
+
+_SLACK = 1e-9  # relative; a guess that is worse than the null model by more is not started from
 from sk_aic._types import Flags, Floats, Ints
 
 _MOST_FULL_WORK = 2e9  # rows × coefficients², up to which the largest model is fitted unasked
@@ -275,7 +277,7 @@ class MaximumLikelihood(Fitter):
         task, count = Task(self.likelihood, layout.batch, self.offset), len(layout.rows)
         safe = Parameters(layout.inward(self.null.coef), self.null.extras.repeat(count, axis=0))
         guess = self._guess(layout, starts, safe.extras)
-        fit = maximise(task, safe, clock, guess, self.null_loss + 1e-9 * abs(self.null_loss))
+        fit = maximise(task, safe, clock, guess, self.null_loss + _SLACK * abs(self.null_loss))
         rank = layout.order.shape[1] - self.has_intercept
         is_full = count == 1 and rank == self.geometry.basis.sum()
         self._find_highest(task, fit, safe.coef, clock, is_full)

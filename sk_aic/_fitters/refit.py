@@ -17,7 +17,7 @@ from sk_aic._words import counted
 _LINEAR_ERROR = 1e-6  # relative; predictions in single precision stay within it
 
 
-class Fits(NamedTuple):
+class Refitted(NamedTuple):
     squares: Floats
     coef: Floats
 
@@ -31,7 +31,7 @@ class Refit(NormalFitter):
         """`X` holds the geometry's columns, unscaled: a penalised fit depends on their units."""
         super().__init__(plain.geometry, plain.setting, plain.log_jacobian)
         self.estimator, self.plain, self.X, self.y, self.control = estimator, plain, X, y, control
-        self._memory = Memory(Fits(np.empty(0), np.empty((0, 1, 1 + X.shape[1]))))
+        self._memory = Memory(Refitted(np.empty(0), np.empty((0, 1, 1 + X.shape[1]))))
 
     def fit(self, members: Flags, clock: Clock = NEVER) -> Models:
         return self.estimate(members)[0]
@@ -53,14 +53,14 @@ class Refit(NormalFitter):
     def stand_in(self, near: Flags, clock: Clock) -> StandIn:
         return self.plain.stand_in(near, clock)
 
-    def _solve(self, active: Flags, rows: Ints) -> Fits:
+    def _solve(self, active: Flags, rows: Ints) -> Refitted:
         weights = self.setting.weights
         given = weights.values if weights.are_given else None
         fit = partial(_fit_subsets, self.estimator, self.X, self.y, given)
         shares = np.array_split(active[rows], min(self.control.n_workers, len(rows)))
         with self.control.workers(threads=False) as run_tasks:
             table = np.vstack(run_tasks([partial(fit, share) for share in shares]))
-        return Fits(table[:, 0], table[:, None, 1:] * np.append(1.0, self.geometry.scale[:-1]))
+        return Refitted(table[:, 0], table[:, None, 1:] * np.append(1.0, self.geometry.scale[:-1]))
 
 
 def _fit_subsets(

@@ -7,7 +7,7 @@ import numpy as np
 from sk_aic._compiled.jit import make_ready
 from sk_aic._compiled.tableau import TableauProblem, allocate_tableau
 from sk_aic._control import Control
-from sk_aic._inference.gibbs import Chain, run_chain
+from sk_aic._inference.gibbs import Walker, run_chain
 from sk_aic._inference.modes import Modes
 from sk_aic._inference.sums import log_sum_exp
 from sk_aic._linalg.dependence import unique_rows
@@ -98,10 +98,10 @@ class Sampler:
                 self.control.check()
                 chains.append(self.draw(n_draws, _STAGE_THINNING, self.rules._replace(root=root)))
 
-    def _chain(self, start: States, n_draws: int, thinning: int, seed: int) -> Chain:
+    def _chain(self, start: States, n_draws: int, thinning: int, seed: int) -> Walker:
         draws = np.empty((n_draws, len(start)), dtype=np.int8)
         dice = np.array([seed], dtype=np.uint64)
-        return Chain(
+        return Walker(
             self.anchor,
             start,
             self.jumps,

@@ -18,7 +18,7 @@ _LARGEST_INFLATION = 1e6  # of a column's variance, for an update to keep ten di
 _LARGEST_LOG_ODDS = 300.0  # whose exponential can still be summed
 
 
-class Chain(NamedTuple):
+class Walker(NamedTuple):
     anchor: States  # a subset of high weight
     start: States
     jumps: Flags
@@ -31,7 +31,7 @@ class Chain(NamedTuple):
 
 
 @entry_point
-def run_chain(tableau: Tableau, rules: Rules, chain: Chain) -> float:
+def run_chain(tableau: Tableau, rules: Rules, chain: Walker) -> float:
     """Fill the draws, their scores and the inclusion.
 
     Returns an estimate of `log Σ exp(−score / 2)` by Chib's method: the anchor's share of the
@@ -41,7 +41,7 @@ def run_chain(tableau: Tableau, rules: Rules, chain: Chain) -> float:
 
 
 @kernel
-def draw_all(tableau: Tableau, rules: Rules, chain: Chain) -> float:
+def draw_all(tableau: Tableau, rules: Rules, chain: Walker) -> float:
     n_draws, arrivals = len(chain.draws), 0.0
     load(tableau, chain.start)
     warm_up = max(n_draws * chain.thinning // 4, 8)
@@ -62,7 +62,7 @@ def draw_all(tableau: Tableau, rules: Rules, chain: Chain) -> float:
 
 
 @kernel
-def move(tableau: Tableau, rules: Rules, chain: Chain, heat: float, share: float) -> None:
+def move(tableau: Tableau, rules: Rules, chain: Walker, heat: float, share: float) -> None:
     scan(tableau, rules, chain, heat, share)
     # At a limit on size a scan can hardly move, and swaps do the mixing.
     is_limited = rules.min_size > 0 or rules.max_size < len(chain.anchor)
@@ -76,7 +76,7 @@ def move(tableau: Tableau, rules: Rules, chain: Chain, heat: float, share: float
 
 
 @kernel
-def uniform(chain: Chain) -> float:
+def uniform(chain: Walker) -> float:
     chain.dice[0] = chain.dice[0] * _MULTIPLIER + _INCREMENT
     return (chain.dice[0] >> np.uint64(11)) * 2.0**-53
 
@@ -103,7 +103,7 @@ def flip_probability(tableau: Tableau, rules: Rules, term: int, score: float, he
 
 
 @kernel
-def scan(tableau: Tableau, rules: Rules, chain: Chain, heat: float, share: float) -> None:
+def scan(tableau: Tableau, rules: Rules, chain: Walker, heat: float, share: float) -> None:
     """Redraw each term given the others."""
     score = current_score(tableau)
     for term in range(len(chain.anchor)):
@@ -115,7 +115,7 @@ def scan(tableau: Tableau, rules: Rules, chain: Chain, heat: float, share: float
 
 
 @kernel
-def swap(tableau: Tableau, rules: Rules, chain: Chain) -> None:
+def swap(tableau: Tableau, rules: Rules, chain: Walker) -> None:
     """Drop a random term and redraw its replacement, to move between exclusive rivals."""
     state, leaving, n_seen = tableau.state, -1, 0
     for term in range(len(state)):
@@ -135,7 +135,7 @@ def swap(tableau: Tableau, rules: Rules, chain: Chain) -> None:
 
 
 @kernel
-def jump(tableau: Tableau, rules: Rules, chain: Chain, terms: Flags, heat: float) -> None:
+def jump(tableau: Tableau, rules: Rules, chain: Walker, terms: Flags, heat: float) -> None:
     """Flip several terms at once, by Metropolis's rule."""
     proposal, score = chain.proposal, current_score(tableau)
     for term in range(len(terms)):

@@ -19,6 +19,7 @@ from sk_aic._types import Flags, Floats
 
 INTERCEPT = "(Intercept)"
 _SLOPE_BYTES = 6  # eleven digits, which is more than a fit converges to
+_SECONDS_PER_COUNT = 1e-9  # nothing is fitted, so one chunk holds them all
 _MOST_COUNTED = 2**12  # subsets that are gone through, to count each model once
 
 
@@ -234,7 +235,7 @@ def _count(run: Run, all_are_candidates: bool) -> int | None:
         return sum(filter(None, counts))
     if all_are_candidates or space.size > _MOST_COUNTED:
         return None
-    chunks = list(space.chunks(1e-9, Clock()))
+    chunks = list(space.chunks(_SECONDS_PER_COUNT, Clock()))
     return sum(
         len(fitter.candidates(chunk)[0]) for fitter in run.problem.fitters for chunk in chunks
     )

@@ -19,6 +19,7 @@ _EVIDENCE = np.array(
     ],
     dtype=object,
 )
+_ROUNDING = 1e-9  # a term that adds nothing to the fit is 2 away, and still has substantial support
 _EVIDENCE_EDGES = np.array([2.0, np.nextafter(4.0, 0), 7.0, 10.0])
 
 
@@ -44,7 +45,7 @@ def results_table(
         "delta": delta,
         "weight": weight,
         "cumulative_weight": np.minimum(weight.cumsum(), 1.0),
-        "evidence": _EVIDENCE[_EVIDENCE_EDGES.searchsorted(delta - 1e-9 * (delta < 3))],
+        "evidence": _EVIDENCE[_EVIDENCE_EDGES.searchsorted(delta - _ROUNDING * (delta < 3))],
         "r2": models.r2,
         "status": statuses,
     }

@@ -13,6 +13,7 @@ from sk_aic._types import Columns, Flags, Floats
 
 KINDS = ("best", "full", "conditional")
 AMBIGUOUS = "(!)"  # marks an average
+_ROUNDING = 1e-12  # of a sum of weights
 _LEAST_P_VALUE = 1e-300  # a smaller one may have underflowed to 0
 WEIGHTS_ADVICE = 'compute_weights=True, or weights_over="kept" for weights over results_ alone'
 
@@ -79,7 +80,7 @@ def confidence_rows(fitted: Fitted, level: float) -> Columns:
     held = fitted["results_"]["cumulative_weight"]
     if fitted["_facts"]["weights"] != "kept":
         held = held[: fitted["_facts"]["n_contiguous"]]
-    count = int(np.searchsorted(held, level - 1e-12)) + 1
+    count = int(np.searchsorted(held, level - _ROUNDING)) + 1
     if count > len(held):
         raise ValueError(
             f"The best {len(held)} models hold a weight of {held[-1]:.3g}, short of {level}. "

@@ -15,7 +15,7 @@ from sk_aic._subsets.space import Space
 from sk_aic._types import Flags, Floats, Ints
 
 
-class Workspace(NamedTuple):
+class PlainWorkspace(NamedTuple):
     tree: "MonotoneTree"
     clock: Clock
 
@@ -32,10 +32,10 @@ class MonotoneTree(Tree):
     def make_ready(self, idle: Callable[[], Walk]) -> None:
         """It has no kernel."""
 
-    def workspace(self, clock: Clock) -> Workspace:
-        return Workspace(self, clock)
+    def workspace(self, clock: Clock) -> PlainWorkspace:
+        return PlainWorkspace(self, clock)
 
-    def advance(self, workspace: Workspace, walk: Walk, budget: float) -> None:
+    def advance(self, workspace: PlainWorkspace, walk: Walk, budget: float) -> None:
         _traverse(workspace, self.rules, walk, budget)
 
     def examine(self, walk: Walk, level: int, clock: Clock) -> int:
@@ -84,7 +84,7 @@ class MonotoneTree(Tree):
         return sizes, ranks[sizes]
 
 
-def _examine(space: Workspace, rules: Rules, walk: Walk, level: int) -> int:
+def _examine(space: PlainWorkspace, rules: Rules, walk: Walk, level: int) -> int:
     turn = Clock(0.0)
     term = space.tree.examine(walk, level, space.clock)
     walk.tally[0]["work"] -= 1e9 * turn.left

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sk_aic._design.resampling import Source
+from sk_aic._design.resampling import Original
 from sk_aic._families.base import NormalFamily
 from sk_aic._fitters.least_squares import LeastSquares
 from sk_aic._linalg.tolerances import gram_is_accurate
@@ -23,7 +23,7 @@ _RIDGE = 1e-12  # lets a singular matrix be inverted, into one that is plainly t
 
 
 class JointEnumeration:
-    def __init__(self, fitter: LeastSquares, space: Space, source: Source) -> None:
+    def __init__(self, fitter: LeastSquares, space: Space, source: Original) -> None:
         geometry, self.source, self.n = fitter.geometry, source, fitter.n
         self.forced, self.free = _levels(fitter, space)
         self.widths, self.owner, self.columns = geometry.widths, geometry.owner, geometry.columns

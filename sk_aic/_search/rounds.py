@@ -12,7 +12,7 @@ from sk_aic._linalg.tolerances import TINY
 from sk_aic._search.ending import Ending
 from sk_aic._search.guesses import Guesser
 from sk_aic._search.tree import Goal, Nodes, Tree
-from sk_aic._search.worker import Outcome, Turn, Worker, make_ready, run_turn
+from sk_aic._search.worker import Outcome, Turn, Worker, load_kernels, run_turn
 from sk_aic._subsets.ranking import Models, concatenate
 from sk_aic._subsets.rules import OPEN
 from sk_aic._types import Ints
@@ -41,7 +41,7 @@ class Search:
         self.worker: Worker | None = None  # while the search is inline, it keeps its workspace
         self.run_tasks: RunTasks | None = None
         with control.paused():
-            make_ready(self.goal)
+            load_kernels(self.goal)
         self.start, self.exits = time.monotonic(), ExitStack()
 
     def run(self) -> Ending:

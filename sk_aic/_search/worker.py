@@ -84,14 +84,14 @@ def run_turn(goal: Goal, nodes: Nodes, ranking: Ranking, ceiling: float, turn: T
     seconds, start = min(turn.seconds, turn.until - time.time()), time.monotonic()
     if seconds <= 0:
         return Outcome([], nodes)
-    make_ready(goal)
+    load_kernels(goal)
     waited = time.monotonic() - start
     worker = Worker(goal, nodes, Clock(turn.deadline), ceiling)
     found = worker.run(ranking.for_worker(nodes.states.shape[1]), seconds)
     return Outcome(found, worker.nodes, waited)
 
 
-def make_ready(goal: Goal) -> None:
+def load_kernels(goal: Goal) -> None:
     goal.tree.make_ready(lambda: start_walk(goal, goal.roots(0.0).take(slice(0))))
 
 

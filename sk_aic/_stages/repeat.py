@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_aic._control import Control
-from sk_aic._design.resampling import Source
+from sk_aic._design.resampling import Original
 from sk_aic._linalg.geometry import Geometry
 from sk_aic._options import Options
 from sk_aic._plan import joint_enumeration, shifts_to_mean
@@ -27,7 +27,7 @@ class Winner(NamedTuple):
 class Repeater:
     """All that a worker needs. A resample's result depends on its seed alone."""
 
-    def __init__(self, options: Options, source: Source, problem: Problem) -> None:
+    def __init__(self, options: Options, source: Original, problem: Problem) -> None:
         self.options, self.source = options, source
         self.geometry: Geometry = problem.fitters[0].geometry  # of the whole data
         self.joint = joint_enumeration(options, problem.fitters, problem.space, source)

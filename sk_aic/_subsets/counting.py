@@ -14,7 +14,7 @@ from sk_aic._subsets.rules import DROPPED, KEPT, Rules, capped_sets
 _DEEPEST = 100  # branchings in a row, to stay clear of Python's recursion limit
 
 
-class Link(NamedTuple):
+class Cap(NamedTuple):
     """The terms of `inside` that enter and those of `outside` that do not number at most `cap`."""
 
     inside: int
@@ -30,8 +30,8 @@ def count_subsets(rules: Rules, effort: int) -> tuple[int, bool]:
     """
     n_open, n_kept, _ = np.bincount(rules.root, minlength=3).tolist()
     fewest, most = rules.min_size - n_kept, rules.max_size - n_kept
-    links = [Link(1 << term, 1 << needed, 1) for term, needed in rules.needs.tolist()]
-    links += [Link(_mask(terms), 0, cap) for terms, cap in capped_sets(rules)]
+    links = [Cap(1 << term, 1 << needed, 1) for term, needed in rules.needs.tolist()]
+    links += [Cap(_mask(terms), 0, cap) for terms, cap in capped_sets(rules)]
     if links:
         decided = (_mask(np.flatnonzero(rules.root == state).tolist()) for state in (KEPT, DROPPED))
         links = _decide(links, *decided)
@@ -61,7 +61,7 @@ class _Counter:
     def unpack(self, counts: int) -> list[int]:
         return [counts >> self.bits * size & (1 << self.bits) - 1 for size in range(self.most + 1)]
 
-    def count(self, links: list[Link], terms: int, depth: int = 0) -> int:
+    def count(self, links: list[Cap], terms: int, depth: int = 0) -> int:
         counts = 1
         while tight := [link for link in links if link.cap <= 0]:
             kept = reduce(or_, (link.outside for link in tight))
@@ -75,7 +75,7 @@ class _Counter:
             terms &= ~linked
         return counts * self._choices(terms, terms.bit_count()) & self.wanted
 
-    def _count_cluster(self, links: list[Link], terms: int, depth: int) -> int:
+    def _count_cluster(self, links: list[Cap], terms: int, depth: int) -> int:
         if len(links) == 1 and not links[0].outside:
             return self._choices(terms, links[0].cap)
         if self.effort == 0 or depth == _DEEPEST:
@@ -98,26 +98,26 @@ def _mask(terms: Iterable[int]) -> int:
     return sum(1 << term for term in terms)
 
 
-def _terms_of(links: list[Link]) -> int:
+def _terms_of(links: list[Cap]) -> int:
     return reduce(or_, (link.inside | link.outside for link in links))
 
 
-def _decide(links: list[Link], kept: int, dropped: int) -> list[Link]:
+def _decide(links: list[Cap], kept: int, dropped: int) -> list[Cap]:
     """What is left of the links, less those that can no longer be broken."""
     left, decided = [], kept | dropped
     for link in links:
         inside, outside, cap = link
         if (inside | outside) & decided:
             cap -= (inside & kept | outside & dropped).bit_count()
-            link = Link(inside & ~decided, outside & ~decided, cap)
+            link = Cap(inside & ~decided, outside & ~decided, cap)
         if (link.inside | link.outside).bit_count() > cap:
             left.append(link)
     return left
 
 
-def _clusters(links: list[Link]) -> Iterable[tuple[int, list[Link]]]:
+def _clusters(links: list[Cap]) -> Iterable[tuple[int, list[Cap]]]:
     """The links in groups that share no term, each after its terms."""
-    clusters: dict[int, list[Link]] = {}
+    clusters: dict[int, list[Cap]] = {}
     for link in links:
         terms, cluster = link.inside | link.outside, [link]
         for other in [other for other in clusters if other & terms]:
@@ -127,7 +127,7 @@ def _clusters(links: list[Link]) -> Iterable[tuple[int, list[Link]]]:
     return clusters.items()
 
 
-def _most_linked(links: list[Link]) -> int:
+def _most_linked(links: list[Cap]) -> int:
     """Of equals, the middle one: it cuts a chain in half."""
     degrees: Counter[int] = Counter()
     for link in links:

@@ -33,7 +33,7 @@ class Effort(NamedTuple):
 EXACT, ROUGH, _ONE_STEP = Effort(_LAST_STEP, True), Effort(0.25, False), Effort(np.inf, True)
 
 
-class Modes(NamedTuple):
+class BestEffects(NamedTuple):
     u: Floats
     eta: Floats  # with the effects
     point: Point  # of the plain likelihood there
@@ -54,7 +54,9 @@ class Gradient(NamedTuple):
 
 class LaplaceLikelihood(Likelihood):
     is_concave = has_exact_hessian = reuses_hessian = False
-    landmark: Modes | None = None  # of one good model, from which the others' effects are guessed
+    landmark: BestEffects | None = (
+        None  # of one good model, from which the others' effects are guessed
+    )
 
     def __init__(self, plain: Likelihood, groupings: Groupings) -> None:
         super().__init__(plain.y, plain.weights)
@@ -123,7 +125,7 @@ class LaplaceLikelihood(Likelihood):
 
     def modes(
         self, eta: Floats, extras: Floats, u: Floats | None = None, effort: Effort = EXACT
-    ) -> Modes:
+    ) -> BestEffects:
         """The best u, by Newton's method from `u`."""
         groupings, (own, deviations) = self.groupings, self.split(extras)
         scales, is_done = deviations[:, groupings.owner], np.zeros(len(eta), dtype=bool)
@@ -151,9 +153,9 @@ class LaplaceLikelihood(Likelihood):
                 )
                 step /= np.maximum(moves / reach, 1)
             u, last = u + step, step
-        return Modes(u, total, point, precision, is_done)
+        return BestEffects(u, total, point, precision, is_done)
 
-    def point_at(self, modes: Modes, eta: Floats, extras: Floats) -> Point:
+    def point_at(self, modes: BestEffects, eta: Floats, extras: Floats) -> Point:
         """The extras' second derivatives are differences of the gradient."""
         here = self.gradient(modes, extras)
         shifted = extras + _DIFFERENCE * np.eye(extras.shape[1])[:, None]
@@ -172,7 +174,7 @@ class LaplaceLikelihood(Likelihood):
         coupling = (modes.precision.deviations, here.half_leverage * rate, bends)
         return Point(here.loss, here.residual[:, None], modes.point.curvature, in_extras, coupling)
 
-    def gradient(self, modes: Modes, extras: Floats) -> Gradient:
+    def gradient(self, modes: BestEffects, extras: Floats) -> Gradient:
         """The determinant depends on eta and the extras directly, and through the best u."""
         groupings, (u, eta, point, precision, converged) = self.groupings, modes
         residual, curvature = point.residual[:, 0], point.curvature[:, 0]

@@ -12,7 +12,7 @@ import numpy as np
 
 from sk_aic._control import Clock
 from sk_aic._families.likelihood import InExtras, Point
-from sk_aic._fitters.mixed.laplace import ROUGH, Gradient, LaplaceLikelihood, Modes
+from sk_aic._fitters.mixed.laplace import ROUGH, BestEffects, Gradient, LaplaceLikelihood
 from sk_aic._fitters.newton import Maximum, Parameters, Task, newton_move
 from sk_aic._types import Floats, Ints
 
@@ -121,7 +121,7 @@ def _settle(
             break
 
 
-def _held_point(likelihood: LaplaceLikelihood, modes: Modes, gradient: Gradient) -> Point:
+def _held_point(likelihood: LaplaceLikelihood, modes: BestEffects, gradient: Gradient) -> Point:
     """Without the standard deviations, and with second derivatives that omit the determinant."""
     loss, residual, slope, *_ = gradient
     plain, precision, in_extras = modes.point, modes.precision, None
