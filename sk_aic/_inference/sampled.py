@@ -46,7 +46,7 @@ _RIDGE = 0.5  # so that a term which few pilot draws differ in is hardly correct
 _LEAST_EFFICIENCY = 0.2  # of reweighting; under it, the stand-in does not resemble the family
 _LEAST_COUNTED = 0.02  # share of draws; the rest repeat a model or hold a redundant term
 _MOST_WALKING_FITS = 12_000  # separated fits take longer than is estimated
-_FEWEST_SCANS, _LONGEST_STRIDE = 3, 16
+_FEWEST_SCANS, _LONGEST_STRIDE = 3, 8
 _SECONDS_PER_TERM = 3e-7  # of a scan
 _SECONDS_PER_CELL = 5e-10  # of the tableau, when a column enters or leaves
 
@@ -168,7 +168,9 @@ def _pace(fitter: Fitter, sampler: Sampler, rank: int, seconds: float) -> Pace:
     per_draw = per_column * rank + scans * (per_column * size / 4 + _SECONDS_PER_TERM * n_terms)
     stride, most = 1, _MOST_DRAWS
     if not fitter.is_own_stand_in:
-        stride, most = int(np.clip(fitting / per_draw / 2, 2, _LONGEST_STRIDE)), _MOST_REFITS
+        # Scans over terms that overlap take several times their estimate.
+        longest = 2 if sampler.tableau.problem.takes_redundant else _LONGEST_STRIDE
+        stride, most = int(np.clip(fitting / per_draw / 2, 2, longest)), _MOST_REFITS
     affordable = _FIRST_SHARE * seconds / (N_CHAINS * (fitting + stride * per_draw))
     n_draws = int(np.clip(affordable, _FEWEST_DRAWS, most))
     return Pace(scans, stride, n_draws, n_draws * stride * per_draw, fitting)
