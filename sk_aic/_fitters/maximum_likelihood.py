@@ -40,10 +40,9 @@ from sk_aic._subsets.ranking import (
     Models,
     concatenate,
 )
-
-_SLACK = 1e-9  # relative; a guess that is worse than the null model by more is not started from
 from sk_aic._types import Flags, Floats, Ints
 
+_SLACK = 1e-9  # relative; a guess that is worse than the null model by more is not started from
 _MOST_FULL_WORK = 2e9  # rows × coefficients², up to which the largest model is fitted unasked
 _UNBOUNDED_VARIANCE = 1e5  # of a standardised coefficient in a separated fit
 _SHIFT_DIFFERENCE = 1e-6  # in standard errors, for the derivative of `mean_shift`

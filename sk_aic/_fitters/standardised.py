@@ -43,7 +43,7 @@ class Standardised:
     def __init__(
         self, columns: Floats, geometry: Geometry, total_weight: float, has_intercept: bool
     ) -> None:
-        """`columns` has a row of ones, then one for each of the geometry's. It is scaled in place."""
+        """`columns` has a row of ones, then the geometry's columns. It is scaled in place."""
         self.unit = np.sqrt(total_weight)
         self.geometry = geometry
         self.has_intercept = has_intercept

@@ -54,8 +54,7 @@ class Gradient(NamedTuple):
 
 class LaplaceLikelihood(Likelihood):
     is_concave = has_exact_hessian = reuses_hessian = False
-    landmark: BestEffects | None = (
-        None  # of one good model, from which the others' effects are guessed
+    landmark: BestEffects | None = None  # of one good model; the others' effects are guessed
     )
 
     def __init__(self, plain: Likelihood, groupings: Groupings) -> None:
