@@ -55,7 +55,6 @@ class Gradient(NamedTuple):
 class LaplaceLikelihood(Likelihood):
     is_concave = has_exact_hessian = reuses_hessian = False
     landmark: BestEffects | None = None  # of one good model; the others' effects are guessed
-    )
 
     def __init__(self, plain: Likelihood, groupings: Groupings) -> None:
         super().__init__(plain.y, plain.weights)
