@@ -47,6 +47,7 @@ _AUTO_SECONDS, _MOST_SECONDS = 0.5, 40.0  # ... done for weights: unasked, and i
 
 _SMALL_WORK = 1e7  # subsets × rows × (columns / 13)²: half a second of logistic fits
 _SMALL_ALLOWANCE = 10
+_FIRTH_COST = 40  # of its estimates with several linear predictors, against a plain fit
 
 # Up to these, a resample is quicker in a joint enumeration than in a search of its own.
 _JOINT_COLUMNS, _JOINT_CELLS = 40, 2**19
@@ -115,7 +116,6 @@ def make_tree(
 ) -> "Tree | None":
     """For the models that score up to `cutoff`, if there can be any. `near` is a good one."""
     with control.paused():
-        from sk_aic._search.glm.tree import CellTree, anchor_bytes
         from sk_aic._search.least_squares.tree import LeastSquaresTree, MixedTree
         from sk_aic._search.minorised import minorised_tree
         from sk_aic._search.monotone import MonotoneTree
@@ -131,6 +131,9 @@ def make_tree(
         return MonotoneTree(fitter, space)
     if isinstance(fitter.likelihood, MinorisedLikelihood):
         return minorised_tree(fitter, space, cutoff, control) or MonotoneTree(fitter, space)
+    with control.paused():
+        from sk_aic._search.glm.tree import CellTree, anchor_bytes
+
     cells = fitter.likelihood.cells(fitter.null.extras[0])
     if cells and anchor_bytes(fitter) <= _MOST_ANCHOR_BYTES and _keeps_pivots(fitter, cells):
         return CellTree(fitter, space, fitter.least_losses(near[None], control)[0], views)
@@ -202,6 +205,8 @@ def _weighing(options: Options, fitter: Fitter, space: Space, shifts: bool) -> M
         if is_linear and space.n_free <= (_MOST_TERMS if insists else _AUTO_TERMS):
             is_sparse = seconds < 2.0**space.n_free * _SECONDS_PER_ENUMERATED_MODEL
             return Method.LIST if is_sparse else Method.ENUMERATE
+    if not insists and seconds <= limit < seconds * _FIRTH_COST and _has_dear_estimates(fitter):
+        return None
     if seconds <= limit:
         return Method.LIST
     return Method.SAMPLE if insists else None
@@ -213,6 +218,12 @@ def _is_small(fitter: Fitter, space: Space) -> bool:
         return False
     breadth = max(min(fitter.geometry.n_columns + 1, 60) / 13, 1.0)
     return space.size * max(fitter.n_rows, 400) * breadth**2 <= _SMALL_WORK
+
+
+def _has_dear_estimates(fitter: Fitter) -> bool:
+    """Weights come with averages, and those need Firth's estimates of every separated model."""
+    largest = fitter.geometry.widths > 0
+    return fitter.n_predictors > 1 and bool(fitter.diverging_terms(largest).any())
 
 
 def _suits_enumeration(geometry: Geometry, space: Space, listing_seconds: float) -> bool:

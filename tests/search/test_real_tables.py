@@ -1,5 +1,6 @@
 """Tables with rare levels, shared levels, dummy traps and separation."""
 
+import numpy as np
 import pytest
 from support import ticking_clock
 
@@ -41,3 +42,10 @@ def test_a_search_that_is_cut_short_beats_stepwise_and_says_why():
     assert selector.aic_ <= 912.0181  # MASS's stepAIC
     assert selector.aic_ - 904.9582 <= selector.optimality_gap_ < 100
     assert any(name in str(warning.message) for warning in caught for name in X)
+
+
+def test_slow_separated_fits_are_weighed_unasked_only_if_they_are_few():
+    X, y = load_table(TABLES["wine"])
+    selector = AICSubsetSelector(family="multinomial")
+    assert np.isnan(selector.fit(X, y).importance_).all()
+    assert np.isfinite(selector.fit(X.iloc[:, 6:], y).importance_).all()
