@@ -41,7 +41,8 @@ from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, count_states
 from sk_aic._types import Ints, States, variable
 
 REUSABLE_ERROR = 1e-10  # a source with more comes from near copies, which a node below may lack
-STALE = 0.92  # the diagonal is recomputed once the quadratic has shrunk to this share
+STALE = 0.92  # the diagonal is recomputed once the quadratic has shrunk to this share ...
+MOST_GONE = 4  # ... or by more columns: near the root, a poor one costs large subtrees
 
 
 @kernel
@@ -116,12 +117,15 @@ def bound_node(space: Workspace, quad: Quadratic, walk: Walk, level: int, n_kept
     if not open_ledger(ledger, quad, walk, level, n_kept, info["loss"]):
         return PRUNED
     single_costs(quad, ledger.single)
-    for attempt in range(2):  # with the inherited diagonal, then with a tighter one
-        width, is_new = info["width"], info["price"] == 0.0
+    is_new = info["price"] == 0.0
+    # With the inherited diagonal, then with a tighter one. A new one needs θ to tell what matters.
+    for attempt in range(2):
+        width = info["width"]
         walk.tally[0]["work"] += width * (20 + width / 2)
-        if is_new:
+        if is_new and attempt == 0:
             info["price"] = fair_price(ledger, quad)
-        if is_new or (attempt > 0 and width < STALE * info["diagonal_width"]):
+        is_stale = width < max(STALE * info["diagonal_width"], info["diagonal_width"] - MOST_GONE)
+        if is_new or (attempt > 0 and is_stale):
             tighten_diagonal(quad, space.own)
             walk.tally[0]["work"] += width * width * (4 + width / 16)
         relax(quad)
