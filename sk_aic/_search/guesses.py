@@ -66,7 +66,10 @@ class Guesser(Stepper):
         )
 
     def neighbours(self, members: Flags) -> list[Flags]:
-        order = np.argsort(self._descent(members).at(members).flips)
+        """A stand-in misjudges the terms that separate, and correcting it takes many fits."""
+        problem = tableau_problem(self.fitter.stand_in(members, self.clock))
+        flips = Descent(problem, self.rules, self.clock).at(members).flips
+        order = np.lexsort([flips, self.fitter.diverging_terms(members)])
         return np.split(super().neighbours(members)[0][order], [_STEPS_FITTED])
 
     def _descent(self, near: Flags) -> Descent:

@@ -25,6 +25,7 @@ THREAD_START_SECONDS, PROCESS_START_SECONDS = 0.05, 3.0  # shorter searches stay
 _HOPELESS_GAP = 60.0  # with a wider gap a proof is unlikely, and a better model matters more
 _HELPFUL = 0.5  # a guess that gains less shows no promise
 _PATIENT_ROUNDS = 8  # about the first second
+_GUESS_SECONDS = 0.3  # of roaming before stepwise selection, which may take all the time left
 _STEPWISE_AT, _CLOSING_AT = 0.3, 0.85  # shares of the time limit
 
 
@@ -49,6 +50,8 @@ class Search:
         with self.exits, suppress(OutOfTime):
             self._search(allowed * (1 - _STEPWISE_AT))
             if self._goes_on() and not self.guesser.fitter.is_own_stand_in:
+                seconds = min(self.control.left / 10, _GUESS_SECONDS)
+                self._take_guesses(self.guesser.roaming(self.n_rounds, seconds)())
                 self.guesser.step()
             self._search(allowed * (1 - _CLOSING_AT))
             if self._goes_on():
