@@ -44,7 +44,8 @@ def taking(route, ceiling=np.inf):
 
     patches = [(_plan, "choose_search", choose)]
     if route not in ("every_subset", "tree"):
-        patches += [(Guesser, name, lambda *_: None) for name in ("seed", "step", "roaming")]
+        patches += [(Guesser, name, lambda *_: None) for name in ("seed", "step")]
+        patches += [(Guesser, "roaming", lambda *_: list)]  # a task that finds nothing
     if route == "tight_tree":
         patches += [(rank, "Ranking", partial(Ranking, ceiling=ceiling))]
     if route == "monotone_tree":
