@@ -5,13 +5,14 @@ answer. Kernels are imported late: a small fit never loads Numba.
 """
 
 import sys
+from contextlib import suppress
 from enum import Enum, auto
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sk_aic._control import Control
+from sk_aic._control import Clock, Control, OutOfTime
 from sk_aic._design.dataset import Dataset
 from sk_aic._design.resampling import Original
 from sk_aic._families.base import NormalFamily
@@ -160,12 +161,15 @@ def joint_enumeration(
     return JointEnumeration(fitter, space, source)
 
 
-def choose_weighing(options: Options, fitters: list[Fitter], space: Space) -> list[Method | None]:
+def choose_weighing(
+    options: Options, fitters: list[Fitter], space: Space, clock: Clock
+) -> list[Method | None]:
     """Weights need every family, or none."""
     if not options.compute_weights:
         return [None] * len(fitters)
     methods = [
-        _weighing(options, fitter, space, shifts_to_mean(fitter, fitters)) for fitter in fitters
+        _weighing(options, fitter, space, shifts_to_mean(fitter, fitters), clock)
+        for fitter in fitters
     ]
     return [None] * len(fitters) if None in methods else methods
 
@@ -190,7 +194,9 @@ def listing_seconds(fitter: Fitter, space: Space) -> float:
     return space.size * fitter.seconds_at(share * fitter.geometry.n_columns)
 
 
-def _weighing(options: Options, fitter: Fitter, space: Space, shifts: bool) -> Method | None:
+def _weighing(
+    options: Options, fitter: Fitter, space: Space, shifts: bool, clock: Clock
+) -> Method | None:
     if options.weights_over == "kept":
         return Method.KEPT
     if not can_search(fitter, space):
@@ -205,7 +211,8 @@ def _weighing(options: Options, fitter: Fitter, space: Space, shifts: bool) -> M
         if is_linear and space.n_free <= (_MOST_TERMS if insists else _AUTO_TERMS):
             is_sparse = seconds < 2.0**space.n_free * _SECONDS_PER_ENUMERATED_MODEL
             return Method.LIST if is_sparse else Method.ENUMERATE
-    if not insists and seconds <= limit < seconds * _FIRTH_COST and _has_dear_estimates(fitter):
+    is_close = not insists and seconds <= limit < seconds * _FIRTH_COST
+    if is_close and _has_dear_estimates(fitter, clock):
         return None
     if seconds <= limit:
         return Method.LIST
@@ -220,10 +227,13 @@ def _is_small(fitter: Fitter, space: Space) -> bool:
     return space.size * max(fitter.n_rows, 400) * breadth**2 <= _SMALL_WORK
 
 
-def _has_dear_estimates(fitter: Fitter) -> bool:
+def _has_dear_estimates(fitter: Fitter, clock: Clock) -> bool:
     """Weights come with averages, and those need Firth's estimates of every separated model."""
-    largest = fitter.geometry.widths > 0
-    return fitter.n_predictors > 1 and bool(fitter.diverging_terms(largest).any())
+    if fitter.n_predictors == 1:
+        return False
+    with suppress(OutOfTime):  # the search will then stop too, and say so
+        fitter.prepare(clock)
+    return fitter.knows_largest and bool(fitter.diverging_terms(fitter.geometry.widths > 0).any())
 
 
 def _suits_enumeration(geometry: Geometry, space: Space, listing_seconds: float) -> bool:

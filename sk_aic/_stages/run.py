@@ -37,7 +37,7 @@ class Run(NamedTuple):
 
 def run(options: Options, data: Dataset, control: Control) -> Run:
     problem = prepare(options, data, control)
-    methods = _plan.choose_weighing(options, problem.fitters, problem.space)
+    methods = _plan.choose_weighing(options, problem.fitters, problem.space, control)
     needs_time = options.insists_on_weights and methods[0] is not _plan.Method.KEPT
     finishing = max(fitter.finishing_seconds for fitter in problem.fitters)
     with control.reserving(finishing + (_WEIGHING_SHARE * options.max_time if needs_time else 0.0)):

@@ -6,6 +6,11 @@ from support import ticking_clock
 
 from benchmarks.real_tables import TABLES, load_table
 from sk_aic import AICSubsetSelector
+from sk_aic._control import Clock, Control
+from sk_aic._design.dataset import read_dataset
+from sk_aic._options import read_options
+from sk_aic._plan import Method, choose_weighing
+from sk_aic._stages.prepare import prepare
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Separation"),
@@ -49,3 +54,11 @@ def test_slow_separated_fits_are_weighed_unasked_only_if_they_are_few():
     selector = AICSubsetSelector(family="multinomial")
     assert np.isnan(selector.fit(X, y).importance_).all()
     assert np.isfinite(selector.fit(X.iloc[:, 6:], y).importance_).all()
+
+
+def test_the_choice_of_weights_fits_nothing_past_the_deadline():
+    X, y = load_table(TABLES["wine"])
+    options = read_options(AICSubsetSelector(family="multinomial").get_params())
+    problem = prepare(options, read_dataset(options, X, y, None), Control(60, 1, 0))
+    assert choose_weighing(options, problem.fitters, problem.space, Clock(0)) == [Method.LIST]
+    assert choose_weighing(options, problem.fitters, problem.space, Clock()) == [None]
