@@ -1,7 +1,5 @@
 """`bootstrap_selection` against MASS's `stepAIC` on each resample."""
 
-import shutil
-import subprocess
 import tempfile
 import time
 import warnings
@@ -9,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.peers import run_script
 from benchmarks.timing import duration, print_header, print_row, times
 from sk_aic import AICSubsetSelector, bootstrap_selection
 
@@ -32,17 +31,16 @@ def step_in_r(X, y, family, resamples):
         table, rows = Path(folder, "table.csv"), Path(folder, "rows.csv")
         X.assign(response=y).to_csv(table, index=False)
         np.savetxt(rows, resamples + 1, fmt="%d", delimiter=",")
-        command = ["Rscript", Path(__file__).with_suffix(".R"), table, rows, family]
-        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return np.loadtxt(printed.splitlines()).T
+        printed = run_script("bootstrap.R", table, rows, family)
+    return None if printed is None else np.loadtxt(printed.splitlines()).T
 
 
 def compare(selector, X, y, n_resamples, n_timed, seconds):
     """R's time for all resamples, its ratio to ours, and whether it finds our minima."""
-    if not shutil.which("Rscript"):
-        return "skipped: not installed", "", ""
     resamples = np.random.default_rng(0).integers(len(X), size=(n_timed, len(X)))
-    each, aic = step_in_r(X, y, selector.family, resamples)
+    if (timed := step_in_r(X, y, selector.family, resamples)) is None:
+        return "skipped: not installed", "", ""
+    each, aic = timed
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Separation")
         excess = aic - [selector.fit(X.iloc[rows], y.iloc[rows]).aic_ for rows in resamples]

@@ -1,20 +1,13 @@
 """Cox, ordinal, beta, Tweedie and zero-inflated models, against R and at ten times the rows."""
 
-import shutil
-import subprocess
-import tempfile
-import tracemalloc
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 from sklearn.linear_model import TweedieRegressor
 
 from benchmarks.datasets import Recipe, simulate
-from benchmarks.peers import NOT_INSTALLED
-from benchmarks.timing import duration, print_header, print_row, proof, time_fit, times
-from sk_aic import AICSubsetSelector
+from benchmarks.peers import against_dredge, models_in_r
+from benchmarks.timing import duration, growth, print_header, print_row, proof, time_fit, times
 
 AFFAIRS = "male age yrsmarr kids relig educ occup vryhap hapavg"
 # The package, the table, y, ten terms, and how many of those `dredge` varies. glmmTMB would take
@@ -89,45 +82,21 @@ def real(family, terms=None):
     return table[terms], table[response].to_numpy() / (100 if family == "beta" else 1)
 
 
-def run_in_r(call, family, X, y, n_free):
-    """The seconds, and the AIC of each model by its terms. None if R or a package is missing."""
-    if not shutil.which("Rscript"):
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        response = {name: y[name] for name in y.dtype.names} if y.dtype.names else {"y": y}
-        X.assign(**response).replace({"event": {True: 1, False: 0}}).to_csv(
-            Path(folder, "table.csv"), index=False
-        )
-        command = ["Rscript", Path(__file__).with_suffix(".R"), call, family, folder, str(n_free)]
-        done = subprocess.run(command, stdout=subprocess.PIPE)
-        if done.returncode == NOT_INSTALLED:
-            return None
-        done.check_returncode()
-        models = pd.read_csv(Path(folder, "models.csv")).to_numpy()
-    return float(done.stdout.split()[-1]), {tuple(X.columns[m[:-1] > 0]): m[-1] for m in models}
-
-
 def family_tables(options):
     print_header(
         "Every model of 10 terms, with weights",
-        *("family", "table", "rows", "sk_aic", "dredge", "ratio", "largest difference in AIC"),
+        *("family", "table", "rows", "sk-aic", "dredge", "ratio", "largest difference in AIC"),
     )
     for family, (_, name, _, _, n_free) in TABLES.items():
         X, y = real(family)
         estimator = TweedieRegressor(power=1.5, link="log") if family == "tweedie" else None
         seconds, selector = time_fit(X, y, estimator=estimator, family=family, **EVERY_MODEL)
-        cells = ["skipped: not installed", "", ""]
-        if peer := run_in_r("dredge", family, X, y, n_free):
-            own = dict(zip(selector.results_["terms"], selector.results_["criterion"], strict=True))
-            difference = np.nanmax([abs(own[terms] - aic) for terms, aic in peer[1].items()])
-            total = peer[0] * len(own) / len(peer[1])
-            source = f", scaled from {len(peer[1])} models" * (len(peer[1]) < len(own))
-            cells = [duration(total) + source, times(total / seconds), f"{difference:.1g}"]
+        cells = against_dredge(selector, seconds, X, y, n_free)
         print_row(family, name, len(X), duration(seconds), *cells)
 
 
 def cox(options):
-    print_header("Cox regression", "table", "sk_aic", "stepAIC", "ratio", "its AIC above ours")
+    print_header("Cox regression", "table", "sk-aic", "stepAIC", "ratio", "its AIC above ours")
     more = ["albumin", "copper", "alk_phos", "trig", "platelet", "protime", "stage"]
     problems = {"pbc, 17 terms": real("cox", TABLES["cox"][3].split() + more)}
     for seed in options.seeds:
@@ -136,7 +105,7 @@ def cox(options):
     for name, (X, y) in problems.items():
         seconds, selector = time_fit(X, y, family="cox")
         cells = ["skipped: not installed", "", ""]
-        if peer := run_in_r("stepAIC", "cox", X, y, X.shape[1]):
+        if peer := models_in_r("stepAIC", "cox", X, y, X.shape[1]):
             excess = round(min(peer[1].values()) - selector.aic_, 4) + 0.0
             cells = [duration(peer[0]), times(peer[0] / seconds), f"{excess:.3g}"]
         print_row(name, f"{duration(seconds)}, {proof(selector)}", *cells)
@@ -148,13 +117,5 @@ def family_rows(options):
         *("family", "2,000 rows", "20,000 rows", "time", "memory"),
     )
     for family in RESPONSES:
-        seconds, peaks = [], []
-        for n_rows in (2000, 20_000):
-            X, y = simulated(family, n_rows, 5, options.seeds[-1])
-            seconds.append(time_fit(X, y, family=family, **EVERY_MODEL)[0])
-            tracemalloc.start()
-            AICSubsetSelector(family=family, **EVERY_MODEL).fit(X, y)
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-        ratios = (times(large / small) for small, large in (seconds, peaks))
-        print_row(family, *map(duration, seconds), *ratios)
+        sizes = (simulated(family, n_rows, 5, options.seeds[-1]) for n_rows in (2000, 20_000))
+        print_row(family, *growth(*sizes, family=family, **EVERY_MODEL))

@@ -1,14 +1,12 @@
 """Akaike weights, importance and averages."""
 
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.datasets import Recipe, simulate
-from benchmarks.peers import NOT_INSTALLED, PEERS, describe
+from benchmarks.peers import PEERS, describe, run_script
 from benchmarks.timing import best_time, duration, print_header, print_row, time_fit, times
 from sk_aic import AICSubsetSelector
 
@@ -46,16 +44,10 @@ def sums(options):
 
 def average_in_r(X, y):
     """MuMIn's seconds for ranking and for averaging, then each row's estimate and error."""
-    if not shutil.which("Rscript"):
-        return None
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(table := Path(folder, "table.csv"), np.column_stack([X, y]), delimiter=",")
-        command = ["Rscript", Path(__file__).with_suffix(".R"), table]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    if done.returncode == NOT_INSTALLED:
-        return None
-    done.check_returncode()
-    return np.loadtxt(done.stdout.splitlines())
+        printed = run_script("inference.R", table)
+    return None if printed is None else np.loadtxt(printed.splitlines())
 
 
 def averaged_intervals(options):

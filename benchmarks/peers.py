@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import LinearRegression
 
 from benchmarks.timing import best_time, duration, times
 
-NOT_INSTALLED = 3  # the exit status of peers.R
+NOT_INSTALLED = 3  # the exit status of a script that lacks a package
 
 
 class Result(NamedTuple):
@@ -22,26 +23,61 @@ class Result(NamedTuple):
     aic: float  # NaN if it was stopped at `seconds`
 
 
+def run_script(name, *arguments, timeout=None):
+    """What it prints, by the first Rscript on the PATH that has its packages. None if none has."""
+    script, one_thread = Path(__file__).with_name(name), ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    for rscript in filter(None, (shutil.which("Rscript", path=p) for p in os.get_exec_path())):
+        done = subprocess.run(
+            [rscript, script, *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=timeout,
+            env=os.environ | dict.fromkeys(one_thread, "1"),
+        )
+        if done.returncode != NOT_INSTALLED:
+            done.check_returncode()
+            return done.stdout
+    return None
+
+
+def time_script(name, *arguments, patience):
+    """For a script that ends by printing its seconds and its AIC."""
+    try:
+        printed = run_script(name, *arguments, timeout=patience + 1)  # R starts within a second
+    except subprocess.TimeoutExpired:
+        return Result(patience, np.nan)
+    return None if printed is None else Result(*map(float, printed.split()[-2:]))
+
+
 def run_in_r(package, call, X, y, family, patience):
-    """Uses the first Rscript on the PATH that has the package."""
     with tempfile.TemporaryDirectory() as folder:
         X.T.tofile(Path(folder, "X"))
         y.tofile(Path(folder, "y"))
-        arguments = [Path(__file__).with_suffix(".R"), package, call, family, folder]
-        for rscript in filter(None, (shutil.which("Rscript", path=p) for p in os.get_exec_path())):
-            try:
-                done = subprocess.run(
-                    [rscript, *arguments],
-                    stdout=subprocess.PIPE,
-                    timeout=patience + 1,  # R needs under a second to start
-                    env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                )
-            except subprocess.TimeoutExpired:
-                return Result(patience, np.nan)
-            if done.returncode != NOT_INSTALLED:
-                done.check_returncode()
-                return Result(*map(float, done.stdout.split()[-2:]))
-    return None
+        return time_script("peers.R", package, call, family, folder, patience=patience)
+
+
+def models_in_r(call, family, X, y, n_free):
+    """The seconds, and the AIC of each model by its terms. A column g is a grouping."""
+    response = {name: y[name] for name in y.dtype.names} if y.dtype.names else {"y": y}
+    with tempfile.TemporaryDirectory() as folder:
+        rows = X.assign(**response).replace({"event": {True: 1, False: 0}})
+        rows.to_csv(Path(folder, "table.csv"), index=False)
+        if (printed := run_script("models.R", call, family, folder, n_free)) is None:
+            return None
+        models = pd.read_csv(Path(folder, "models.csv")).to_numpy()
+    terms = X.columns.drop("g", errors="ignore")
+    return float(printed.split()[-1]), {tuple(terms[m[:-1] > 0]): m[-1] for m in models}
+
+
+def against_dredge(selector, seconds, X, y, n_free):
+    """Its time for all the selector's models, the ratio, and the largest difference in AIC."""
+    if (peer := models_in_r("dredge", selector.family, X, np.asarray(y), n_free)) is None:
+        return "skipped: not installed", "", ""
+    own = dict(zip(selector.results_["terms"], selector.results_["criterion"], strict=True))
+    difference = np.nanmax([abs(own[terms] - aic) for terms, aic in peer[1].items()])
+    total = peer[0] * len(own) / len(peer[1])
+    source = f", scaled from {len(peer[1])} models" * (len(peer[1]) < len(own))
+    return duration(total) + source, times(total / seconds), f"{difference:.1g}"
 
 
 def gaussian_score(X, y, columns, criterion="aic"):

@@ -1,22 +1,11 @@
 """Tall, wide and unprovable problems."""
 
-import tracemalloc
-
 import pandas as pd
 import polars as pl
 
 from benchmarks.datasets import SIMULATED, Recipe, load, simulate
 from benchmarks.peers import PEERS, describe, run_abess, stepwise_score
-from benchmarks.timing import duration, print_header, print_row, proof, time_fit
-from sk_aic import AICSubsetSelector
-
-
-def peak_bytes(X, y):
-    tracemalloc.start()
-    AICSubsetSelector(n_models=1).fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+from benchmarks.timing import duration, peak_bytes, print_header, print_row, proof, time_fit
 
 
 def tall(options):
@@ -25,7 +14,7 @@ def tall(options):
     result = PEERS["lmSelect"](X, y, family, options.patience)
     for name, table in (("NumPy", X), ("pandas", pd.DataFrame(X)), ("polars", pl.DataFrame(X))):
         seconds, selector = time_fit(table, y, n_models=1)
-        share = f"{peak_bytes(table, y) / X.nbytes:.2f}"
+        share = f"{peak_bytes(table, y, n_models=1) / X.nbytes:.2f}"
         print_row(name, duration(seconds), share, describe(result, seconds, selector.aic_))
     print_header("Time by rows, 40 columns", "rows", "sk-aic", "per row")
     for n_rows in (10**5, 10**6, 10**7):

@@ -1,13 +1,12 @@
 """Default fits of real tables, beside MASS's `stepAIC`, which proves nothing."""
 
-import subprocess
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.peers import Result
+from benchmarks.peers import time_script
 from benchmarks.real_tables import FURTHER_TABLES, TABLES, load_table
 from benchmarks.search import one_and_two_jobs
 from benchmarks.timing import duration, print_header, print_row, proof, time_fit, times
@@ -19,12 +18,10 @@ SHORT = 3
 def run_step(X, y, family):
     with tempfile.TemporaryDirectory() as folder:
         X.assign(_response=y).to_csv(file := Path(folder, "rows.csv"), index=False)
-        command = ["Rscript", Path(__file__).with_suffix(".R"), family, file]
-        try:
-            output = subprocess.check_output(command, timeout=PATIENCE + 1)
-        except subprocess.TimeoutExpired:
-            return Result(PATIENCE, np.nan)
-    return Result(*map(float, output.split()[-2:]))
+        step = time_script("tables.R", family, file, patience=PATIENCE)
+    if step is None:
+        raise SystemExit("This section needs Rscript on the PATH.")
+    return step
 
 
 def excess(aic, selector):

@@ -1,6 +1,7 @@
 """Measuring and printing."""
 
 import time
+import tracemalloc
 from statistics import geometric_mean
 
 from sk_aic import AICSubsetSelector
@@ -19,6 +20,21 @@ def best_time(call):
 def time_fit(X, y, **parameters):
     """Seconds for a whole `fit`, and the fitted selector."""
     return best_time(lambda: AICSubsetSelector(**parameters).fit(X, y))
+
+
+def peak_bytes(X, y, **parameters):
+    tracemalloc.start()
+    AICSubsetSelector(**parameters).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def growth(small, large, **parameters):
+    """The time for each (X, y), then how much the time and the memory grow."""
+    seconds = [time_fit(*rows, **parameters)[0] for rows in (small, large)]
+    peaks = [peak_bytes(*rows, **parameters) for rows in (small, large)]
+    return *map(duration, seconds), *(times(after / before) for before, after in (seconds, peaks))
 
 
 def print_header(title, *columns):
