@@ -13,6 +13,7 @@ from sk_aic._subsets.rules import (
     OPEN,
     Rules,
     allows,
+    forcing,
     has_links,
     make_rules,
     propagate,
@@ -71,9 +72,7 @@ def can_enter(rules: Rules) -> Flags:
     is_possible = np.asarray(rules.root != DROPPED)
     for term in np.union1d(rules.needs[:, 0], rules.set_terms):
         if rules.root[term] == OPEN:
-            state = rules.root.copy()
-            state[term] = KEPT
-            is_possible[term] = propagate(rules, state, rules.min_size, rules.max_size) >= 0
+            is_possible[term] = forcing(rules, term, KEPT) is not None
     return is_possible
 
 

@@ -57,7 +57,7 @@ class Evaluator:
         assert coding["formula"] is not None
         self.table, self.levels, self.stored = table, coding["levels"], coding["formula"]
         self.unseen, self.weights = unseen, weights
-        self.types, self.data = self.stored.get("types", {}), dict[int, Any]()
+        self.types, self.data = self.stored["types"], dict[int, Any]()
 
     def factors(self, terms: Iterable[Any]) -> dict[str, Factor]:
         distinct = {factor.expr: factor for term in terms for factor in term.factors}

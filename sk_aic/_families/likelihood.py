@@ -167,6 +167,10 @@ class Likelihood(ABC):
         """Whether each extra is away from its boundary, and so has a standard error."""
         return extras < [extra.limit for extra in self.extras]
 
+    def freed(self, extras: Floats, others: Floats) -> Floats:
+        """To start from, with `others` at the boundaries: an extra could not leave one."""
+        return np.where(self.are_free(extras), extras, others)
+
     def explained(
         self, loss: Floats, extras: Floats, null_loss: float, null_eta: Floats, intercept: bool
     ) -> Floats:
@@ -186,6 +190,10 @@ class Likelihood(ABC):
     def tolerance(self, loss: Floats) -> Floats | float:
         """A fit has converged when Newton's step promises less than this."""
         return CONVERGED_GAIN + self.noise / 100
+
+    def peak_margin(self, loss: Floats) -> Floats:
+        """By how much two climbs to the same peak may differ."""
+        return self.rounding(loss) + 100 * self.tolerance(loss)
 
     def in_single_precision(self) -> "Likelihood":
         rough = copy(self)

@@ -41,9 +41,7 @@ class NegativeBinomialLikelihood(CountLikelihood, SplitLikelihood):
     boundaries = ("Poisson limit",)
     reuses_hessian = False
     cost = 8.0
-    steps: tuple[Ints, Floats] | None = (
-        None  # each j below the largest count, and the rows above it
-    )
+    steps: tuple[Ints, Floats] | None = None  # each j below the top count, and the rows above it
 
     def __init__(self, y: Floats, weights: Floats) -> None:
         super().__init__(y, weights)

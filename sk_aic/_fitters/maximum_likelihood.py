@@ -266,11 +266,7 @@ class MaximumLikelihood(Fitter):
             if self.lattice is None:  # with one, any peak will do: r2 does not rest on this fit
                 self._find_highest(task, fit, coef[..., :first], NEVER, False)
         coef[..., :first] = fit.coef
-        return Parameters(coef, self._free_extras(fit.extras, extras)), float(fit.loss[0])
-
-    def _free_extras(self, extras: Floats, others: Floats) -> Floats:
-        """To start from. One at its boundary could not leave it."""
-        return np.where(self.likelihood.are_free(extras), extras, others)
+        return Parameters(coef, self.likelihood.freed(fit.extras, extras)), float(fit.loss[0])
 
     def _maximise(self, layout: Layout, starts: Floats | None, clock: Clock) -> Maximum:
         task, count = Task(self.likelihood, layout.batch, self.offset), len(layout.rows)
@@ -285,7 +281,7 @@ class MaximumLikelihood(Fitter):
     def _guess(self, layout: Layout, starts: Floats | None, extras: Floats) -> Parameters | None:
         near = self._warm_start
         if near is not None:
-            extras = self._free_extras(near.at.extras, extras)
+            extras = self.likelihood.freed(near.at.extras, extras)
         if starts is not None:
             guess = Parameters(layout.inward(starts), extras)
         elif near is not None and layout.rotation is None:

@@ -65,10 +65,8 @@ def restart(task: Task, best: Maximum, safe: Floats, clock: Clock) -> None:
     for _ in range(_MOST_ROUNDS if restarts and safe.size else 0):
         before = best.loss[todo]
         for models, coef in _without_far_rows(task, best, todo):
-            start = Parameters(safe[models], np.tile(restarts[0].extras, (len(models), 1)))
-            extras = best.extras[models]
-            start = start._replace(
-                extras=np.where(likelihood.are_free(extras), extras, start.extras)
+            start = Parameters(
+                safe[models], likelihood.freed(best.extras[models], restarts[0].extras)
             )
             _climb(task, best, models, start, coef, clock)
         todo = todo[best.loss[todo] < before - _ROUGH]
@@ -85,8 +83,7 @@ def _climb(
     new = np.flatnonzero(~_is_same_peak(rough, known, likelihood.are_free(known.extras)))
     if len(new):
         fit = maximise(task.take(models[new]), rough.parameters.take(new), clock)
-        margin = likelihood.rounding(fit.loss) + 100 * likelihood.tolerance(fit.loss)
-        best.improve(models[new], fit, margin)
+        best.improve(models[new], fit, likelihood.peak_margin(fit.loss))
 
 
 def _without_far_rows(task: Task, best: Maximum, todo: Ints) -> Iterator[tuple[Ints, Floats]]:

@@ -12,7 +12,7 @@ from sk_aic._control import Clock
 from sk_aic._linalg.dependence import distinct
 from sk_aic._search.heuristics import Descent
 from sk_aic._subsets.ranking import Models
-from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, allows, propagate
+from sk_aic._subsets.rules import DROPPED, KEPT, OPEN, Rules, allows, forcing
 from sk_aic._types import Flags, Ints
 
 _BARRIER = 6.0  # a chain seldom takes a step that costs more than this
@@ -72,14 +72,14 @@ class ModeFinder:
 
     def _partners(self, term: int) -> list[Flags]:
         """Good subsets that hold a term which the best model lacks."""
-        rules = _forcing(self.rules, term, KEPT)
+        rules = forcing(self.rules, term, KEPT)
         return [] if rules is None else self._descend(rules, self.is_firm_in_largest[term])
 
     def _rivals(self, term: int) -> Iterator[Flags]:
         """Good subsets that lack it. What replaces it is barred in turn, to find the next."""
         rules: Rules | None = self.rules
         for _ in range(_MOST_RIVALS):
-            if rules is None or (rules := _forcing(rules, term, DROPPED)) is None:
+            if rules is None or (rules := forcing(rules, term, DROPPED)) is None:
                 return
             rivals = self._descend(rules, True) or self._search(rules)
             yield from rivals
@@ -114,16 +114,6 @@ class ModeFinder:
         cores = whole & (is_firm | is_firm[0])
         jumps = np.vstack([_cycles(self.rules), cores, whole[cores.any(axis=1)]])
         return distinct(jumps[jumps.sum(axis=1) > 1])
-
-
-def _forcing(rules: Rules, term: int, decision: int) -> Rules | None:
-    """None if the rules forbid it."""
-    if rules.root[term] != OPEN:
-        return None
-    root = rules.root.copy()
-    root[term] = decision
-    is_possible = propagate(rules, root, rules.min_size, rules.max_size) >= 0
-    return rules._replace(root=root) if is_possible else None
 
 
 def _cycles(rules: Rules) -> Flags:

@@ -138,6 +138,12 @@ class Geometry:
             entangled[cluster.terms] = True
         return entangled
 
+    def in_data_units(self, coef: Floats, n_design_columns: int) -> Floats:
+        """Rows of an intercept and slopes, from these unit columns to all those of the design."""
+        spread = np.zeros((len(coef), 1 + n_design_columns))
+        spread[:, 0], spread[:, 1 + self.columns] = coef[:, 0], coef[:, 1:] / self.scale[:-1]
+        return spread
+
     def clusters_in_play(self, members: Flags) -> list[Cluster]:
         """The others leave each of these subsets independent, and the first of its span."""
         if len(members) == 0 or not self.clusters:

@@ -69,9 +69,8 @@ def fitted_state(run: Run, clock: Clock) -> Fitted:
 def _in_data_units(run: Run, coef: Floats) -> Floats:
     """From the layout of `Estimates` to (intercept, design columns), with 1 for an offset."""
     design, geometry, offset = run.data.design, run.fitter.geometry, run.data.offset_column
-    spread = np.zeros((len(coef), 1 + len(design.column_names)))
-    spread[:, 0] = coef[:, 0] * run.fitter.family.has_intercept
-    spread[:, 1 + geometry.columns] = coef[:, 1:] / geometry.scale[:-1]
+    spread = geometry.in_data_units(coef, len(design.column_names))
+    spread[:, 0] *= run.fitter.family.has_intercept
     if offset is not None and design.coding["formula"] is None:
         levels, first = design.coding["levels"], design.coding["first_level"]
         n_before = sum(len(levels[j]) - first if j in levels else 1 for j in range(offset))

@@ -1,1 +1,1 @@
-"""Arrays and integers in, ranked subsets out. Nothing here sees names, quadratics or estimators."""
+"""Arrays and integers in, ranked subsets out. Nothing here sees names, frames or estimators."""

@@ -103,9 +103,9 @@ def _roam(
     clock = Clock(deadline)
     minima = roam(Descent(problem, space.rules, Clock(seconds)), near, seed, _MINIMA_FITTED)
     guesses = np.array([minimum.members for minimum in minima])
-    if fitter.is_own_stand_in and (minima[0].members == near).all():
-        return []
     if fitter.is_own_stand_in:
+        if (minima[0].members == near).all():
+            return []
         guesses = with_neighbours(minima[0], 3 * n_models // 2 - 1)
     try:
         return [fit_allowed(fitter, space, guesses, clock)]

@@ -55,9 +55,7 @@ class Repeater:
     def _winner(self, finished: Run) -> Winner:
         fitter, selected, geometry = finished.fitter, finished.ranked.selected, self.geometry
         own, estimates = fitter.geometry, fitter.estimate(selected.members)[1]
-        coef = np.zeros((fitter.n_predictors, 1 + self.source.matrix.shape[1]))
-        coef[:, 0] = estimates.coef[0, :, 0]
-        coef[:, 1 + own.columns] = estimates.coef[0, :, 1:] / own.scale[:-1]
+        coef = own.in_data_units(estimates.coef[0], self.source.matrix.shape[1])
         if shifts_to_mean(fitter, finished.problem.fitters):
             coef[:, 0] += fitter.family.mean_shift(estimates.extras)
         active = geometry.active_columns(selected.members)[0][0]

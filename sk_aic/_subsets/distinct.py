@@ -43,9 +43,8 @@ class Aliases:
             return members
         firsts, choices = members.copy(), states_of(members)
         is_sound = np.ones(len(members), dtype=bool)
-        for cluster in (
-            self.geometry.clusters if self.depends_on_others else clusters
-        ):  # as if no rule tied the clusters together
+        # As if no rule tied the clusters together.
+        for cluster in self.geometry.clusters if self.depends_on_others else clusters:
             terms = cluster.terms
             firsts[:, terms], choices[:, terms], is_own_sound = self.within(
                 cluster, members[:, terms]

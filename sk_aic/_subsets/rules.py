@@ -63,6 +63,16 @@ def has_links(rules: Rules) -> bool:
     return len(rules.needs) + len(rules.set_caps) > 0
 
 
+def forcing(rules: Rules, term: int, decision: int) -> Rules | None:
+    """With an open term decided. None if it is not open, or the rules forbid that."""
+    if rules.root[term] != OPEN:
+        return None
+    root = rules.root.copy()
+    root[term] = decision
+    is_possible = propagate(rules, root, rules.min_size, rules.max_size) >= 0
+    return rules._replace(root=root) if is_possible else None
+
+
 def propagate(rules: Rules, state: States, min_size: int, max_size: int) -> int:
     """Decide every term that the rules force. Returns how many stay open, or -1 on a conflict.
 

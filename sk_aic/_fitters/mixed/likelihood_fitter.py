@@ -67,8 +67,7 @@ class MixedLikelihoodFitter(MaximumLikelihood):
             if len(models):
                 fallback = start._replace(coef=safe[models])
                 rival = maximise(task.take(models), fallback, clock, start, HUGE)
-                margin = likelihood.rounding(rival.loss) + 100 * likelihood.tolerance(rival.loss)
-                fit.improve(models, rival, margin)
+                fit.improve(models, rival, likelihood.peak_margin(rival.loss))
 
     def _root(
         self,

@@ -78,9 +78,7 @@ class Certificate(NamedTuple):
     coordinates: Singles  # of each unit's move and then of the drops', in the anchor's basis
     moves: Singles  # chunks of lines × the same
     spans: Singles  # chunks of lines × 3
-    reach: (
-        Floats  # per chunk of lines, the most that the units could shrink a mass at full emphasis
-    )
+    reach: Floats  # per chunk of lines, the most that the units could shrink a mass, undamped
     corners: Quadratic  # one quadratic, whose `inverse` is M
     vectors: Floats
     spare: Floats

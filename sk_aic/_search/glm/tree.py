@@ -117,10 +117,8 @@ def anchor_bytes(fitter: MaximumLikelihood) -> int:
 
 
 def _table(fitter: MaximumLikelihood, cells: list[Cells]) -> CellTable:
-    n_chunks = -(
-        -fitter.n_rows
-        // int(np.clip(_CHUNK_ENTRIES // len(fitter.design.columns), 5 * RUN, _LONGEST_CHUNK))
-    )
+    longest = int(np.clip(_CHUNK_ENTRIES // len(fitter.design.columns), 5 * RUN, _LONGEST_CHUNK))
+    n_chunks = -(-fitter.n_rows // longest)
     length = RUN * (-(-fitter.n_rows // (n_chunks * RUN)) | 1)  # as `padded_zeros` leaves it
     n_chunks = -(-fitter.n_rows // length)
 
