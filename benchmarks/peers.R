@@ -1,7 +1,8 @@
 # Times an installed R package on the data in a folder, and prints seconds and the lowest AIC.
 # Usage: Rscript peers.R PACKAGE CALL FAMILY FOLDER
 arguments <- as.list(setNames(commandArgs(TRUE), c("package", "call", "family", "folder")))
-if (!requireNamespace(arguments$package, quietly = TRUE)) quit(status = 3)
+# Attached, because BranchGLM 3 looks up its own functions from the caller.
+if (!require(arguments$package, character.only = TRUE, quietly = TRUE)) quit(status = 3)
 
 read_doubles <- function(name) {
   path <- file.path(arguments$folder, name)
