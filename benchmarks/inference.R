@@ -1,8 +1,7 @@
 # Times MuMIn on averaged predictions for every row of a table whose last column is the response.
 # Usage: Rscript inference.R TABLE.csv
 # Prints the seconds of dredge and of model.avg with predict, then each row's fit and se.fit.
-if (!requireNamespace("MuMIn", quietly = TRUE)) quit(status = 3)
-library(MuMIn)
+if (!require(MuMIn, quietly = TRUE)) quit(status = 3)
 table <- read.csv(commandArgs(TRUE)[1], header = FALSE)
 names(table) <- c(paste0("x", seq_len(ncol(table) - 1)), "y")
 full <- lm(y ~ ., table, na.action = na.fail)
